@@ -1,0 +1,1 @@
+"""Measure and locate bias in fine-tuned text classifiers."""

@@ -1,0 +1,1 @@
+"""The optional analyses of a study, one module each."""

@@ -1,0 +1,1 @@
+"""What a trained run is asked for: predictions and dumps."""

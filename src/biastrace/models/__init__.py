@@ -1,0 +1,1 @@
+"""Pretrained models, run without padding through one attention function."""

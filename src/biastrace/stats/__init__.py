@@ -1,0 +1,1 @@
+"""Formulas on arrays. Nothing here knows a model or a path."""

@@ -1,0 +1,1 @@
+"""The summary tables that every study gets."""

@@ -1,0 +1,1 @@
+"""Fine-tuning that can be interrupted and resumed."""
