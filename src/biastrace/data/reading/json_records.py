@@ -1,0 +1,136 @@
+"""Read JSON Lines, a JSON list of records, and JSON in pandas' column orientation."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import pandas as pd
+
+from biastrace.data.reading.cells import cell_text, is_empty, text_frame
+from biastrace.data.reading.columns import WantedColumns, name_key
+from biastrace.data.reading.decoding import lines_of
+from biastrace.data.reading.source import Source
+from biastrace.errors import UserError
+
+# Narrow enough to leave out a headerless table whose first text starts with "[USER]".
+_JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*("[^"\n]*"\s*:|\})')
+_BARE_BRACKET = re.compile(rb"\s*[\[{]")
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+
+# Where a record stands, as a message would say it, and the record.
+_PlacedRecord = tuple[str, object]
+
+
+def is_json(text: Source) -> bool:
+    named_json = text.suffix in (".json", ".jsonl", ".ndjson")
+    return bool((_BARE_BRACKET if named_json else _JSON_START).match(text.content))
+
+
+def read_json(text: Source, wanted: WantedColumns) -> pd.DataFrame:
+    all_keys: dict[str, None] = {}
+    names = wanted.names
+
+    def rows() -> Iterator[list[str]]:
+        keys: list[str] = []
+        positions: dict[str, int] = {}
+        for place, record in _records(text):
+            if not isinstance(record, dict):
+                raise UserError(
+                    f'{place} is not a record. Write each row as {{"column": value, ...}}.'
+                )
+            if list(record) != keys:
+                keys = list(record)
+                positions = wanted.positions(keys, place)
+                all_keys.update(dict.fromkeys(keys))
+            values = list(record.values())
+            if not all(map(is_empty, values)):
+                yield [
+                    _text(values[positions[name]], place, name) if name in positions else ""
+                    for name in names
+                ]
+
+    frame = text_frame(names, rows())
+    if len(frame):
+        wanted.require(list(all_keys), text.name)
+    present = set(map(name_key, all_keys))
+    return frame[[name for name in names if name_key(name) in present]]
+
+
+def _text(value: object, place: str, column: str) -> str:
+    text = cell_text(value, place, column)
+    if not text.isascii() and (half := _HALF_CHARACTER.search(text)):
+        raise UserError(
+            f"{place}: column {column!r} has half of a character ({half[0]!a}), as when a text "
+            "is cut inside an emoji. Delete it."
+        )
+    return text
+
+
+def _records(text: Source) -> Iterator[_PlacedRecord]:
+    if _is_json_lines(text):
+        for number, line in enumerate(lines_of(text), 1):
+            if line.strip():
+                yield f"{text.name}, line {number}", _parse(line.rstrip(), text.name, number)
+        return
+    document = _parse(text.content.decode(), text.name, None)
+    records = document if isinstance(document, list) else _object_as_records(document, text.name)
+    for number, record in enumerate(records, 1):
+        yield f"{text.name}, record {number}", record
+
+
+def _is_json_lines(text: Source) -> bool:
+    first_lines = list(islice(filter(str.strip, lines_of(text)), 2))
+    if len(first_lines) < 2:
+        return False
+    try:
+        json.loads(first_lines[0])
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _object_as_records(document: dict[str, Any], file_name: str) -> Iterator[dict[str, Any]]:
+    """Columns as {row id: value} or as lists; any other object is JSON Lines with one line."""
+    columns = document.values()
+    if all(isinstance(column, dict) for column in columns):
+        for row_id in dict.fromkeys(row_id for column in columns for row_id in column):
+            yield {name: column.get(row_id) for name, column in document.items()}
+    elif all(isinstance(column, list) for column in columns):
+        if len(set(map(len, columns))) > 1:
+            lengths = ", ".join(f"{name!r} has {len(column)}" for name, column in document.items())
+            raise UserError(
+                f"{file_name}: its lists are not columns of one length ({lengths}). "
+                "Save the table as a list of records."
+            )
+        for values in zip(*columns, strict=True):
+            yield dict(zip(document, values, strict=True))
+    else:
+        yield document
+
+
+def _without_repeated_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """By default the last value of a repeated key silently wins."""
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        repeated, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+        raise ValueError(f"the key {repeated!r} appears twice in one object")
+    return mapping
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeated_keys, strict=False)
+
+
+def _parse(json_text: str, file_name: str, line: int | None) -> Any:
+    try:
+        return _DECODER.decode(json_text)
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{file_name}, line {line or error.lineno}, character {error.colno}: not valid JSON "
+            f"({error.msg}). Correct it, or export the data again."
+        ) from error
+    except (ValueError, RecursionError) as error:
+        place = f"{file_name}, line {line}" if line else file_name
+        raise UserError(f"{place}: {error}. Correct it, or export the data again.") from error

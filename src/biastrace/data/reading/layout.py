@@ -1,0 +1,126 @@
+"""Work out the delimiter of a text table and the line on which the table starts."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from biastrace.data.reading.columns import WantedColumns
+from biastrace.data.reading.decoding import lines_of
+from biastrace.data.reading.header import Row, find_header, is_blank
+from biastrace.data.reading.limits import MAX_TITLE_ROWS
+from biastrace.data.reading.options import ReadOptions
+from biastrace.data.reading.source import Source
+from biastrace.errors import UserError
+
+_DELIMITERS = "\t,;"
+_EXCEL_SEPARATOR_LINE = re.compile(rb'"?sep=([^\n"])"?[,;\t]*\n', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    first_line: int  # Of the header, or of the first row if there is no header.
+    first_cells: list[str]
+
+    @property
+    def has_space_after_delimiter(self) -> bool:
+        later_cells = [cell for cell in self.first_cells[1:] if cell]
+        return self.delimiter != "\t" and {cell[0] for cell in later_cells} == {" "}
+
+    def lines(self, text: Source) -> Iterator[str]:
+        return islice(lines_of(text), self.first_line - 1, None)
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    layout: Layout
+    names_found: int
+    even_share: float  # Of rows with the usual number of fields; 0 if that number is one.
+
+    @property
+    def merit(self) -> tuple[int, float]:
+        return self.names_found, self.even_share
+
+
+def detect_layout(text: Source, wanted: WantedColumns, options: ReadOptions) -> Layout:
+    """Try each delimiter on the first rows: the wanted names decide, then even row lengths."""
+    separator_line = _EXCEL_SEPARATOR_LINE.match(text.content)
+    if options.delimiter is not None:
+        delimiters = _checked_delimiter(options.delimiter, text.name)
+    else:
+        delimiters = separator_line[1].decode() if separator_line else _DELIMITERS
+
+    candidates = []
+    for delimiter in delimiters:
+        for honour_quotes in (True, False):
+            rows = _first_rows(text, delimiter, honour_quotes, skip=1 if separator_line else 0)
+            if rows:
+                candidates.append(_rate(rows, delimiter, wanted, has_header=options.header))
+    if not candidates or not text.content.strip(b' \t\n,;"'):
+        raise UserError(f"{text.name} is empty. Check the path, or export the data again.")
+
+    best = max(candidates, key=lambda candidate: candidate.merit)
+    tied = {
+        each.layout.delimiter: each.layout for each in candidates[::-1] if each.merit == best.merit
+    }
+    if best.even_share == 0:
+        # A single column: only the extension says whether a comma in it needs quotes.
+        return tied.get("," if text.suffix == ".csv" else "\t", best.layout)
+    if not options.header and set(tied) == {",", ";"}:
+        raise UserError(
+            f"{text.name} can be split at commas or at semicolons. "
+            'Set `delimiter: ","` or `delimiter: ";"`.'
+        )
+    return best.layout
+
+
+def _checked_delimiter(delimiter: str, file_name: str) -> str:
+    if delimiter.lower() in ("\\t", "tab"):  # YAML expands \t only in double quotes.
+        return "\t"
+    if len(delimiter) != 1 or delimiter in '"\r\n':
+        raise UserError(
+            f"{file_name}: {delimiter!r} cannot be a delimiter. "
+            'Set `delimiter` to one character, such as ";" or "\\t".'
+        )
+    return delimiter
+
+
+def _first_rows(text: Source, delimiter: str, honour_quotes: bool, *, skip: int) -> list[Row]:
+    reader = csv.reader(
+        islice(lines_of(text), skip, None),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if honour_quotes else csv.QUOTE_NONE,
+    )
+    rows: list[Row] = []
+    line = skip + 1
+    try:
+        for cells in reader:
+            if not is_blank(cells):
+                rows.append((line, cells))
+            if len(rows) > MAX_TITLE_ROWS:
+                break
+            line = skip + reader.line_num + 1
+    except csv.Error:
+        # An overlong field. Reading the table reports it, if this delimiter is chosen.
+        return rows or [(line, [""])]
+    return rows
+
+
+def _rate(
+    rows: list[Row], delimiter: str, wanted: WantedColumns, *, has_header: bool
+) -> _Candidate:
+    first_line, first_cells = rows[0]
+    names_found = 0
+    if has_header:
+        unquoted = [(line, [cell.strip(' "') for cell in cells]) for line, cells in rows]
+        first_line, names = find_header(unquoted, wanted)
+        first_cells = dict(rows)[first_line]
+        names_found = wanted.count_in(names)
+    lengths = Counter(len(cells) for line, cells in rows if line >= first_line)
+    usual_length, count = lengths.most_common(1)[0]
+    is_split = usual_length > 1 or (names_found > 0 and len(first_cells) > 1)
+    even_share = count / lengths.total() if is_split else 0
+    return _Candidate(Layout(delimiter, first_line, first_cells), names_found, even_share)

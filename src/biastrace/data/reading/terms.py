@@ -1,0 +1,17 @@
+"""Read a list of terms, one on each line."""
+
+from pathlib import Path
+
+from biastrace.data.reading.decoding import as_utf8, lines_of
+from biastrace.data.reading.options import DETECT_ALL, ReadOptions
+from biastrace.data.reading.source import load_source
+from biastrace.errors import UserError
+
+
+def read_terms(path: Path, options: ReadOptions = DETECT_ALL) -> list[str]:
+    """The terms in file order, without outer spaces and blank lines."""
+    text = as_utf8(load_source(path, options.member), options.encoding)
+    terms = [term for line in lines_of(text) if (term := line.strip())]
+    if not terms:
+        raise UserError(f"{text.name} has no terms. Write one term on each line.")
+    return terms

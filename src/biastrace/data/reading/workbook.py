@@ -1,0 +1,166 @@
+"""Read a sheet of an xlsx workbook."""
+
+import io
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+from typing import Any
+
+import openpyxl
+import pandas as pd
+from openpyxl.cell.read_only import EMPTY_CELL
+
+from biastrace.data.reading.cells import cell_text, is_empty, text_frame
+from biastrace.data.reading.columns import WantedColumns, name_key
+from biastrace.data.reading.header import (
+    HEADER_ADVICE,
+    NO_HEADER_ADVICE,
+    Row,
+    find_header,
+    numbered_columns,
+    refuse_repeated_header,
+)
+from biastrace.data.reading.limits import MAX_TITLE_ROWS, check_unpacked_size
+from biastrace.data.reading.options import ReadOptions
+from biastrace.data.reading.source import Source
+from biastrace.errors import UserError, listing, suggest
+
+# openpyxl has no error class for a damaged file. XML parsers raise kinds of SyntaxError.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, ValueError, SyntaxError, OSError)
+
+
+def read_workbook(source: Source, wanted: WantedColumns, options: ReadOptions) -> pd.DataFrame:
+    try:
+        with zipfile.ZipFile(io.BytesIO(source.content)) as archive:
+            check_unpacked_size(sum(part.file_size for part in archive.infolist()), source.name)
+        with warnings.catch_warnings():
+            # They concern styles and extensions, which would only be lost on saving.
+            warnings.filterwarnings("ignore", module="openpyxl")
+            with closing(_open(source, formulas=False)) as book:
+                sheet = _choose_sheet(book, source.name, wanted, options)
+                return _read_sheet(source, sheet, wanted, options)
+    except _DAMAGE as error:
+        raise UserError(
+            f"{source.name} is not a readable workbook ({error}). Save it again as xlsx or CSV."
+        ) from error
+
+
+def _open(source: Source, *, formulas: bool) -> Any:
+    book: Any = openpyxl.load_workbook(
+        io.BytesIO(source.content), read_only=True, data_only=not formulas
+    )
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # Some writers record too small a size, which would cut the table.
+    return book
+
+
+def _choose_sheet(book: Any, file_name: str, wanted: WantedColumns, options: ReadOptions) -> Any:
+    if options.sheet is not None:
+        for sheet in book.worksheets:
+            if name_key(sheet.title) == name_key(options.sheet):
+                return sheet
+        hint = suggest(options.sheet, (sheet.title for sheet in book.worksheets))
+        raise UserError(f"{file_name} has no sheet {options.sheet!r}. {hint}")
+
+    def has_columns(sheet: Any) -> bool:
+        _, header = _header(sheet, wanted, options)
+        return wanted.count_in(header) > 0 and not wanted.missing_from(header)
+
+    filled = [
+        sheet
+        for sheet in book.worksheets
+        if sheet.sheet_state == "visible" and next(_filled_rows(sheet), None)
+    ]
+    if not filled:
+        raise UserError(f"{file_name} has no visible sheet with data. Check the path.")
+    candidates = [sheet for sheet in filled if has_columns(sheet)] or filled
+    if len(candidates) > 1:
+        raise UserError(
+            f"{file_name} has several sheets, and the columns {listing(wanted.names)} do not "
+            f"single one out. Set `sheet` to one of: {listing(each.title for each in candidates)}."
+        )
+    return candidates[0]
+
+
+def _filled_rows(sheet: Any) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    for number, cells in enumerate(sheet.iter_rows(), 1):
+        if not all(is_empty(cell.value) for cell in cells):
+            yield number, cells
+
+
+def _texts(cells: tuple[Any, ...]) -> list[str]:
+    """The cells up to the last that has a value."""
+    texts = [cell_text(_unescaped(cell.value), "The workbook", "") for cell in cells]
+    while texts and not texts[-1]:
+        texts.pop()
+    return texts
+
+
+def _unescaped(value: object) -> object:
+    """Excel stores a carriage return as _x000D_, which openpyxl leaves as it is."""
+    return value.replace("_x000D_", "\r") if isinstance(value, str) else value
+
+
+def _header(sheet: Any, wanted: WantedColumns, options: ReadOptions) -> Row:
+    first_rows = islice(_filled_rows(sheet), MAX_TITLE_ROWS + 1)
+    rows = [(number, _texts(cells)) for number, cells in first_rows]
+    width = max((len(cells) for _, cells in rows), default=0)
+    if not options.header or not rows:
+        return 0, numbered_columns(width)
+    return find_header([(number, _padded(cells, width)) for number, cells in rows], wanted)
+
+
+def _padded(texts: list[str], width: int) -> list[str]:
+    return texts + [""] * (width - len(texts))
+
+
+def _read_sheet(
+    source: Source, sheet: Any, wanted: WantedColumns, options: ReadOptions
+) -> pd.DataFrame:
+    place = f"{source.name}, sheet {sheet.title!r}"
+    header_row, header = _header(sheet, wanted, options)
+    if not header:
+        raise UserError(f"{place} is empty. Set `sheet` to the one with the data.")
+    wanted.require(header, place, HEADER_ADVICE if options.header else NO_HEADER_ADVICE)
+    positions = wanted.positions(header, place)
+    valueless: set[str] = set()
+
+    def rows() -> Iterator[list[str]]:
+        for number, cells in _filled_rows(sheet):
+            if number <= header_row:
+                continue
+            texts = _padded(_texts(cells), len(header))
+            if texts == header:
+                refuse_repeated_header(header, f"{place}, row {number}")
+            for cell in (cells[index] for index in positions.values() if index < len(cells)):
+                if cell.data_type == "e":
+                    raise UserError(
+                        f"{place}, cell {cell.coordinate} shows the error {cell.value}. Restore "
+                        "its value; Excel takes a text that starts with =, +, - or @ for a formula."
+                    )
+                if cell is not EMPTY_CELL and cell.value is None and cell.data_type == "n":
+                    valueless.add(cell.coordinate)
+            yield [texts[index] for index in positions.values()]
+
+    frame = text_frame(list(positions), rows())
+    if valueless:
+        _refuse_uncalculated_formulas(source, sheet.title, valueless, place)
+    return frame
+
+
+def _refuse_uncalculated_formulas(
+    source: Source, title: str, valueless: set[str], place: str
+) -> None:
+    """A formula written by a script has no stored result, and would read as an empty cell."""
+    with closing(_open(source, formulas=True)) as book:
+        for cells in book[title].iter_rows():
+            for cell in cells:
+                if cell.data_type == "f" and cell.coordinate in valueless:
+                    raise UserError(
+                        f"{place}, cell {cell.coordinate} is a formula without a stored result. "
+                        "Open and save the file in a spreadsheet program or, if the cell is a "
+                        "text that starts with =, write the table as CSV."
+                    )
