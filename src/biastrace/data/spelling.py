@@ -12,8 +12,8 @@ _WHOLE_NUMBER_WITH_DECIMALS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 
 def match_key(value: str) -> str:
     """A key that ignores case, outer spaces, Unicode normal form and a whole number's ".0"."""
-    decomposed = unicodedata.normalize("NFD", _tidy(value))
-    return unicodedata.normalize("NFC", decomposed.casefold())
+    decomposed = unicodedata.normalize("NFKD", value)
+    return unicodedata.normalize("NFKC", _tidy(decomposed).casefold())
 
 
 def unify_spellings(values: pd.Series) -> pd.Series:

@@ -10,7 +10,7 @@ _LONGEST_NAME_SHOWN = 60
 
 
 def name_key(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip().casefold())
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 @dataclass(frozen=True)

@@ -56,10 +56,11 @@ def _field_size_limit(characters: int) -> Iterator[None]:
 
 
 def _parse(text: Source, layout: Layout, *, has_header: bool) -> Iterator[Row]:
+    is_unquoted = quotes_are_text(text, layout, has_header=has_header)
     reader = csv.reader(
         layout.lines(text),
         delimiter=layout.delimiter,
-        quoting=csv.QUOTE_NONE if quotes_are_text(text, layout) else csv.QUOTE_MINIMAL,
+        quoting=csv.QUOTE_NONE if is_unquoted else csv.QUOTE_MINIMAL,
         skipinitialspace=has_header and layout.has_space_after_delimiter,
         strict=True,
     )

@@ -24,14 +24,18 @@ def numbered_columns(count: int) -> list[str]:
 def find_header(first_rows: Sequence[Row], wanted: WantedColumns) -> Row:
     """The first row that names wanted columns, or else the first that is shaped like a header."""
     for index, (line, cells) in enumerate(first_rows):
+        if is_blank(cells):
+            continue
+        above, below = first_rows[:index], first_rows[index + 1 :]
         matches = wanted.count_in(cells)
-        if matches > 1:
+        if matches == _filled(cells) == 1:
+            # A lone name heads a single column, or is a title above the real header.
+            is_header = not above and not _names_columns(below, wanted)
+        else:
+            # Values can equal names too, such as "gender" in a column of hate targets.
+            is_header = matches == _filled(cells) or (matches > 0 and _are_titles(above, cells))
+        if is_header:
             return line, cells
-        # One match alone can be a title ("Text") or a value ("gender" as a target of hate).
-        if matches == 1 and _follows_titles(cells, first_rows[:index]):
-            below = first_rows[index + 1 :]
-            if _filled(cells) > 1 or (index == 0 and not _names_columns(below, wanted)):
-                return line, cells
     return _first_full_row(first_rows)
 
 
@@ -49,8 +53,11 @@ def _first_full_row(rows: Sequence[Row]) -> Row:
     return next(row for row in wide_rows if len(row[1]) >= usual_length)
 
 
-def _follows_titles(cells: list[str], rows_above: Sequence[Row]) -> bool:
-    return all(_filled(above) == 1 or len(above) < len(cells) for _, above in rows_above)
+def _are_titles(rows: Sequence[Row], header: list[str]) -> bool:
+    return all(
+        len(cells) < len(header) or _filled(cells) <= (_filled(header) + 1) // 2
+        for _, cells in rows
+    )
 
 
 def _names_columns(rows: Sequence[Row], wanted: WantedColumns) -> bool:

@@ -17,7 +17,7 @@ from biastrace.errors import UserError
 
 # Narrow enough to leave out a headerless table whose first text starts with "[USER]".
 _JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*("[^"\n]*"\s*:|\})')
-_BARE_BRACKET = re.compile(rb"\s*[\[{]")
+_LINE_WITH_BRACKET = re.compile(rb"^[ \t]*[\[{]", re.MULTILINE)
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 # Where a record stands, as a message would say it, and the record.
@@ -26,7 +26,9 @@ _PlacedRecord = tuple[str, object]
 
 def is_json(text: Source) -> bool:
     named_json = text.suffix in (".json", ".jsonl", ".ndjson")
-    return bool((_BARE_BRACKET if named_json else _JSON_START).match(text.content))
+    if named_json and _LINE_WITH_BRACKET.search(text.content[:4096]):
+        return True
+    return bool(_JSON_START.match(text.content))
 
 
 def read_json(text: Source, wanted: WantedColumns) -> pd.DataFrame:

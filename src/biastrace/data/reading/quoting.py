@@ -5,64 +5,74 @@ quote would lose it, or swallow every row up to the next one.
 """
 
 import re
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from biastrace.data.reading.layout import Layout
+from biastrace.data.reading.row_checks import VALUES_REMEMBERED
 from biastrace.data.reading.source import Source
+from biastrace.errors import UserError
 
 _QUOTE_OPENING_FIELD = re.compile(rb'"(?<![^\t\n]")')
 _ENCLOSED = re.compile(r'"(?:[^"]++|"")*+"')
+_WELL_QUOTED = re.compile(rf'(?:(?:{_ENCLOSED.pattern}|[^"\t\n]*+)(?:[\t\n]|\Z))*+'.encode())
 
 
 @dataclass
 class _QuoteSurvey:
-    """What the fields look like when every line is split at every delimiter."""
+    """What the fields look like when every line is split at every tab."""
 
     escaped: int = 0  # "say ""hi""", as a CSV writer leaves it.
-    enclosed: int = 0  # "hi", which is a needlessly quoted field or a quotation.
     stray: int = 0  # say "hi", which no CSV writer leaves.
-    # Excel quotes the fields of a TSV that contain a comma, and no others.
+    # "hi" alone may be a quotation, unless the column's other fields are enclosed too.
+    enclosed_by_column: Counter[int] = field(default_factory=Counter)
+    filled_by_column: Counter[int] = field(default_factory=Counter)
+    # Excel encloses the fields of a TSV that contain a comma, and no others.
     follows_commas: bool = True
-    columns_with_quotes: set[int] = field(default_factory=set)
-    columns_with_bare_fields: set[int] = field(default_factory=set)
-    rows: int = 0
 
-    def add(self, cells: list[str]) -> None:
-        self.rows += 1
-        for column, cell in enumerate(cells):
-            if cell.startswith('"'):
-                self.columns_with_quotes.add(column)
-            elif cell and self.rows > 1:
-                self.columns_with_bare_fields.add(column)
-            if '"' not in cell:
-                self.follows_commas &= "," not in cell
-            elif not _ENCLOSED.fullmatch(cell):
-                self.stray += 1
-            elif '"' in cell[1:-1] or cell == '""':
+    def add(self, column: int, cell: str) -> None:
+        self.filled_by_column[column] += 1
+        if '"' not in cell:
+            self.follows_commas &= "," not in cell
+        elif not _ENCLOSED.fullmatch(cell):
+            self.stray += 1
+        else:
+            self.enclosed_by_column[column] += 1
+            if '"' in cell[1:-1] or cell == '""':
                 self.escaped += 1
             else:
-                self.enclosed += 1
                 self.follows_commas &= "," in cell
 
+    @property
+    def encloses_a_column(self) -> bool:
+        return any(
+            2 * count > self.filled_by_column[column]
+            for column, count in self.enclosed_by_column.items()
+        )
 
-def quotes_are_text(text: Source, layout: Layout) -> bool:
+
+def quotes_are_text(text: Source, layout: Layout, *, has_header: bool) -> bool:
     """True for a TSV whose every line is a whole row, with quotes that no writer would add."""
-    # With one column any line is a whole row, so a quoted line break looks like two stray quotes.
-    if layout.delimiter != "\t" or len(layout.first_cells) == 1:
+    if layout.delimiter != "\t" or not _QUOTE_OPENING_FIELD.search(text.content):
         return False
-    if not _QUOTE_OPENING_FIELD.search(text.content) or first_uneven_line(text, layout):
+    if has_header and next(layout.lines(text)).startswith('"'):
         return False
-    survey = _QuoteSurvey()
-    for line in layout.lines(text):
-        if line.strip():
-            survey.add(line.rstrip("\n").split("\t"))
+    if first_uneven_line(text, layout):
+        return False
 
-    always_quoted = survey.columns_with_quotes - survey.columns_with_bare_fields
-    if always_quoted and survey.enclosed + survey.escaped > survey.stray:
+    survey = _survey(text, layout)
+    if survey.encloses_a_column:
         return False
-    if survey.stray:
+    if not survey.stray:
+        return not (survey.escaped or survey.follows_commas)
+    table = "".join(layout.lines(text)).encode() if layout.first_line > 1 else text.content
+    if not _WELL_QUOTED.fullmatch(table):
         return survey.stray >= survey.escaped
-    return not (survey.escaped or survey.follows_commas)
+    # The stray quotes pair up, so they may also be enclosing texts with line breaks.
+    if len(layout.first_cells) == 1:
+        return False
+    _require_whole_rows(text, layout)
+    return True
 
 
 def first_uneven_line(text: Source, layout: Layout) -> int | None:
@@ -74,3 +84,33 @@ def first_uneven_line(text: Source, layout: Layout) -> int | None:
         if line.strip() and (len(cells) < named_width or any(cells[width:])):
             return number
     return None
+
+
+def _survey(text: Source, layout: Layout) -> _QuoteSurvey:
+    survey = _QuoteSurvey()
+    for line in layout.lines(text):
+        for column, cell in enumerate(line.rstrip("\n").split("\t")):
+            if cell:
+                survey.add(column, cell)
+    return survey
+
+
+def _require_whole_rows(text: Source, layout: Layout) -> None:
+    """Lines with quotes are rows if one column has a number or a known label on each of them."""
+    with_quotes: dict[int, list[str]] = {}
+    known: defaultdict[int, set[str]] = defaultdict(set)
+    for number, line in enumerate(layout.lines(text), layout.first_line):
+        cells = line.rstrip("\n").split("\t")
+        if '"' in line:
+            with_quotes[number] = cells
+            continue
+        for column, cell in enumerate(cells):
+            if cell and len(known[column]) < VALUES_REMEMBERED:
+                known[column].add(cell)
+    for column, values in enumerate(zip(*with_quotes.values(), strict=False)):
+        if known[column].issuperset(values) or all(map(str.isdecimal, values)):
+            return
+    raise UserError(
+        f"{text.name}, line {min(with_quotes)}: it is unclear whether the quotes from here on are "
+        "part of the texts or enclose texts of several lines. Save the table as JSON Lines or xlsx."
+    )

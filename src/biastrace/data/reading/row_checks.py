@@ -8,7 +8,7 @@ from biastrace.errors import UserError
 QUOTE_REMEDY = 'Enclose the whole text in double quotes and write each quote inside it as "".'
 
 # Enough to learn the values of a label or group column, without holding a column of texts.
-_VALUES_REMEMBERED = 1000
+VALUES_REMEMBERED = 1000
 
 
 class FieldCounts:
@@ -30,7 +30,7 @@ class FieldCounts:
             raise self._error(line, length, self._header_length)
         self._rows_by_length[length] += 1
         first_lines = self._last_values[length]
-        if len(first_lines) < _VALUES_REMEMBERED:
+        if len(first_lines) < VALUES_REMEMBERED:
             first_lines.setdefault(cells[self._named - 1], line)
 
     def finish(self) -> None:
@@ -69,7 +69,7 @@ class SwallowedRows:
 
     def add(self, line: int, cells: list[str], *, spans_lines: bool) -> None:
         if not spans_lines:
-            if len(self._plain_rows) < _VALUES_REMEMBERED:
+            if len(self._plain_rows) < VALUES_REMEMBERED:
                 self._plain_rows.append(cells)
             return
         lines = self._delimiter.join(cells).split("\n")

@@ -11,7 +11,8 @@ from biastrace.errors import UserError
 def read_terms(path: Path, options: ReadOptions = DETECT_ALL) -> list[str]:
     """The terms in file order, without outer spaces and blank lines."""
     text = as_utf8(load_source(path, options.member), options.encoding)
-    terms = [term for line in lines_of(text) if (term := line.strip())]
+    # A term pasted from a web page or PDF with a no-break space would match no text.
+    terms = [term for line in lines_of(text) if (term := line.replace("\xa0", " ").strip())]
     if not terms:
         raise UserError(f"{text.name} has no terms. Write one term on each line.")
     return terms
