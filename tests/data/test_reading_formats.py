@@ -1,10 +1,11 @@
 import gzip
+import re
 import zipfile
 
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from biastrace.data.reading import limits
@@ -193,6 +194,8 @@ def labelled(values):
 @given(texts("ab\"',; \né😀\\"), st.sampled_from(",;\t"), st.sampled_from(["utf-8", "utf-16"]))
 def test_what_pandas_writes_as_text_reads_back(tmp_path_factory, values, delimiter, encoding):
     path = tmp_path_factory.getbasetemp() / "round_trip"
+    # A text whose first line ends like a row can be refused as ambiguous.
+    assume(not any(re.match(f"\n*[^\n]*{delimiter}[^\n]*\n", value) for value in values))
     labelled(values).to_csv(path, sep=delimiter, index=False, encoding=encoding)
     pd.testing.assert_frame_equal(read_columns(path, ["text", "label"]), labelled(values))
 
