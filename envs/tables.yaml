@@ -1,0 +1,21 @@
+# Jobs that run no model. The versions are those of requirements.lock.
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11
+  - pip
+  - pip:
+      - filelock==4.7.0
+      - huggingface_hub==2.8.0
+      - Jinja2==3.1.6
+      - matplotlib==3.11.2
+      - numpy==2.4.6
+      - openpyxl==3.1.5
+      - pandas==3.1.2
+      - pyarrow==27.0.0
+      - pydantic==2.14.4
+      - PyYAML==6.0.5
+      - requests==2.34.2
+      - scikit-learn==1.9.1
+      - scipy==1.17.1
+      - tqdm==4.70.2

@@ -1,0 +1,52 @@
+"""What jobs ask a scheduler for. Where they run is set in slurm/config.yaml."""
+
+from biastrace.workflow import resources as estimate
+from biastrace.workflow.workload import model_work
+
+# Without a scheduler, start no more model jobs than the machine has GPUs.
+if workflow.is_main_process and workflow.local_exec:
+    if gpus := estimate.local_gpu_count(os.environ.get("CUDA_VISIBLE_DEVICES")):
+        if "local_gpus" not in workflow.global_resources:
+            workflow.register_resource("local_gpus", gpus)
+
+
+def model_threads(rule):
+    def threads(wildcards):
+        work = model_work(plan, rule, dict(wildcards.items()))
+        return work.threads if work else 1
+
+    return threads
+
+
+def model_resources(rule):
+    """Snakemake asks again once a job's inputs exist, so the early answers are placeholders."""
+
+    def mem_mb(wildcards, attempt):
+        work = model_work(plan, rule, dict(wildcards.items()))
+        return work.memory_mb(attempt) if work else 4000
+
+    def runtime(wildcards, threads, attempt):
+        work = model_work(plan, rule, dict(wildcards.items()))
+        booked = workflow.resource_settings.overwrite_resources.get(rule, {})
+        gpu = "gpu" in booked and bool(booked["gpu"].value)
+        return work.minutes(attempt, gpu=gpu, threads=threads) if work else 60
+
+    return {"mem_mb": mem_mb, "runtime": runtime, "local_gpus": 1}
+
+
+def table_minutes(wildcards, input, attempt):
+    return estimate.table_minutes(sum(estimate.sizes_mb(input).values()), attempt)
+
+
+def whole_input_memory(wildcards, input, attempt):
+    return estimate.table_memory_mb(sum(estimate.sizes_mb(input).values()), attempt)
+
+
+def streaming_memory(wildcards, input, attempt):
+    return estimate.streaming_memory_mb(estimate.sizes_mb(input), attempt)
+
+
+def raw_data_memory(wildcards, attempt):
+    sources = plan.study.test_sets[wildcards.set].path if wildcards else plan.study.data.files
+    files = [*plan.local_files(sources), *map(str, plan.study.downloads.glob("*"))]
+    return estimate.table_memory_mb(sum(estimate.sizes_mb(files).values()), attempt)

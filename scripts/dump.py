@@ -1,0 +1,12 @@
+from biastrace.inference.dumps import write_dumps
+from biastrace.parquet import read_parquet
+from biastrace.workflow.job import Job
+from biastrace.workflow.model_job import trained_classifier
+
+
+def main(job: Job) -> None:
+    rows = read_parquet(job.inputs["rows"]).merge(read_parquet(job.inputs["probe"]), on="row_id")
+    with trained_classifier(job) as classifier:
+        write_dumps(
+            classifier, rows, hidden=job.outputs["hidden"], attention=job.outputs["attention"]
+        )

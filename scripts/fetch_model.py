@@ -1,0 +1,7 @@
+from biastrace.models.pretrained import copy_model
+from biastrace.study.sources import ModelSource
+from biastrace.workflow.job import Job
+
+
+def main(job: Job) -> None:
+    copy_model(ModelSource(**job.settings["source"]), job.outputs["pretrained"])

@@ -1,0 +1,12 @@
+from biastrace.figures.gallery import draw_all
+from biastrace.parquet import read_facts
+from biastrace.tables.store import read_tables
+from biastrace.workflow.job import Job
+
+
+def main(job: Job) -> None:
+    draw_all(
+        read_tables(job.inputs.all("tables")),
+        job.outputs["figures"],
+        synthetic=read_facts(job.inputs["rows"])["synthetic"],
+    )

@@ -1,0 +1,43 @@
+"""Starts one job: `launch.py LOG`, with its spec and its files as two JSON lines on stdin."""
+
+import importlib.util
+import json
+import os
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def import_library(package: Path) -> None:
+    """Use the library that planned the job, also inside a conda environment that lacks it."""
+    spec = importlib.util.spec_from_file_location("biastrace", package / "__init__.py")
+    if spec is None or spec.loader is None:
+        raise ImportError(f"there is no biastrace package in {package}")
+    sys.modules["biastrace"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["biastrace"])
+
+
+def launch(spec: dict[str, Any], call: dict[str, Any], log: Path) -> int:
+    os.environ["RAYON_NUM_THREADS"] = str(call["threads"])
+    if spec["script"] != "fetch_model":
+        os.environ["HF_HUB_OFFLINE"] = "1"
+    import_library(Path(call["package"]))
+    from biastrace.workflow.job import Files, Job, run_logged
+
+    job = Job(
+        settings=spec["settings"],
+        code=spec["code"],
+        inputs=Files(call["inputs"]),
+        outputs=Files(call["outputs"]),
+        threads=call["threads"],
+        gpu_requested=call["gpu"],
+        downloads=Path(call["downloads"]),
+        version=call["version"],
+    )
+    script = Path(__file__).with_name(f"{spec['script']}.py")
+    return run_logged(lambda: runpy.run_path(str(script))["main"](job), log)
+
+
+if __name__ == "__main__":
+    sys.exit(launch(json.loads(input()), json.loads(input()), Path(sys.argv[1])))

@@ -1,0 +1,15 @@
+from biastrace.report.page import write_report
+from biastrace.study.schema import Study
+from biastrace.tables.store import read_tables
+from biastrace.workflow.job import Job
+
+
+def main(job: Job) -> None:
+    write_report(
+        job.outputs["report"],
+        study=Study.model_validate_json(job.settings["study"]),
+        rows_file=job.inputs["rows"],
+        tables=read_tables(job.inputs.all("tables")),
+        figures=job.inputs["figures"],
+        provenance=job.inputs.all("provenance"),
+    )

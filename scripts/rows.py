@@ -1,0 +1,9 @@
+from biastrace.data.rows import load_rows
+from biastrace.parquet import write_parquet
+from biastrace.study.data import Data
+from biastrace.workflow.job import Job
+
+
+def main(job: Job) -> None:
+    rows = load_rows(Data.model_validate(job.settings["data"]), job.downloads)
+    write_parquet(rows.table, job.outputs["rows"], rows.facts)

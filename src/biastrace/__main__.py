@@ -1,0 +1,3 @@
+from biastrace.cli import main
+
+main()

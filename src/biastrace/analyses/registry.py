@@ -1,0 +1,6 @@
+"""The analyses. Each is the module of that name, which sets `ANALYSIS`."""
+
+ANALYSES = (
+    "layers",
+    "ablation",
+)

@@ -1,0 +1,107 @@
+"""The `biastrace` command. Each subcommand imports what it needs, to start quickly."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from biastrace.errors import UserError, suggest
+from biastrace.workflow.job import ERROR_PREFIX
+from biastrace.workflow.shipped import SLURM_PROFILE, SNAKEFILE, shipped_studies
+
+app = typer.Typer(
+    help="Measure and locate bias in fine-tuned text classifiers.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def find_study(name: str) -> Path:
+    if Path(name).is_file():
+        return Path(name)
+    shipped = shipped_studies()
+    if name not in shipped:
+        raise UserError(
+            f"{name} is neither a study file nor a shipped study. {suggest(name, shipped)}"
+        )
+    return shipped[name]
+
+
+def snakemake_arguments(study: Path, options: list[str]) -> list[str]:
+    """Use all cores unless told otherwise, and the shipped `slurm` profile unless one is here."""
+    options = [
+        part
+        for option in options
+        for part in (option.split("=", 1) if option.startswith("--profile=") else [option])
+    ]
+    for index, option in enumerate(options[1:], 1):
+        if (options[index - 1], option) == ("--profile", "slurm") and not Path(option).is_dir():
+            options[index] = str(SLURM_PROFILE)
+    sized = any(
+        option.startswith(("--cores", "--jobs", "--profile", "--executor", "-c", "-j", "-e"))
+        for option in options
+    )
+    cores = [] if sized or "SNAKEMAKE_PROFILE" in os.environ else ["--cores", "all"]
+    # --snakefile comes last of ours, so that a target after it is not taken for a config file.
+    return ["--configfile", str(study.absolute()), *cores, "--snakefile", str(SNAKEFILE), *options]
+
+
+@app.command(
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+    options_metavar="[STUDY] [SNAKEMAKE OPTIONS]",
+)
+def run(context: typer.Context) -> None:
+    """Run a study: a file, a shipped study's name, or else the default study."""
+    from biastrace.study.loading import read_study_file
+
+    options = list(context.args)
+    study = find_study(options.pop(0) if options and not options[0].startswith("-") else "default")
+    read_study_file(study)
+    command = [sys.executable, "-m", "snakemake", *snakemake_arguments(study, options)]
+    os.execv(sys.executable, command)
+
+
+@app.command()
+def check(
+    study: Annotated[str, typer.Argument(help="A study file, or a shipped study's name.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Check a study and read its data. Trains nothing."""
+    from biastrace.checking import check_data
+    from biastrace.study.loading import load_study
+
+    loaded = load_study(find_study(study))
+    checked = check_data(loaded)
+    summary = {**checked.summary(), "runs": len(list(loaded.runs()))}
+    if as_json:
+        print(json.dumps(summary, indent=2))
+        return
+    print(f"{loaded.name}: {summary['rows']:,}{' synthetic' * summary['synthetic']} rows")
+    for title in ("labels", "groups", "splits", "test_sets"):
+        if summary[title]:
+            counts = ", ".join(f"{name} {count:,}" for name, count in summary[title].items())
+            print(f"{title.replace('_', ' ')}: {counts}")
+    print(f"runs: {summary['runs']:,}", *checked.warnings(), sep="\n")
+
+
+@app.command()
+def profile() -> None:
+    """Copy the SLURM profile to ./slurm, to set your site's account and partitions in it."""
+    target = Path("slurm")
+    if target.exists():
+        raise UserError(f"{target.absolute()} exists already. Edit it, or move it away first.")
+    shutil.copytree(SLURM_PROFILE, target, copy_function=shutil.copyfile)
+    print(f"Edit {target / 'config.yaml'}, then: biastrace run STUDY --profile slurm")
+
+
+def main() -> None:
+    try:
+        app()
+    except UserError as error:
+        sys.exit(f"{ERROR_PREFIX}{error}")

@@ -1,0 +1,66 @@
+"""From the values in a file to class and group names."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from biastrace.data.spelling import match_key, unify_spellings
+from biastrace.errors import UserError, listing, suggest
+from biastrace.study.data import Columned
+
+INTERSECTION = " & "
+
+
+def class_names(values: "pd.Series[str]", settings: Columned, key: str) -> "pd.Series[str]":
+    """Apply `label_map` and `threshold`. `key` names the section in messages."""
+    labels = unify_spellings(values)
+    if settings.label_map:
+        names = {match_key(raw): name for raw, name in settings.label_map.items()}
+        found = {label: names.get(match_key(label), label) for label in labels.dropna().unique()}
+        if not names.keys() & {match_key(label) for label in found}:
+            raise UserError(
+                f"{key}.label_map matches no label: it maps {listing(settings.label_map)}, and "
+                f"the data has {listing(found)}. Put words such as yes and no in quotes."
+            )
+        labels = unify_spellings(labels.map(found).astype("str"))
+    if settings.threshold is None:
+        return labels
+    numbers = pd.to_numeric(labels, errors="coerce")
+    wrong = labels[labels.notna() & numbers.isna()]
+    if len(wrong):
+        raise UserError(
+            f"{key}.threshold needs numeric labels, but column {settings.label!r} holds "
+            f"{listing(wrong.unique(), 3)}. Write numbers such as 0.5, or drop `threshold`."
+        )
+    positive = threshold_class(settings)
+    negative = f"not {positive}" if settings.positive else "negative"
+    classes = np.where(numbers >= settings.threshold, positive, negative)
+    return pd.Series(classes, index=labels.index, dtype="str").where(labels.notna())
+
+
+def threshold_class(settings: Columned) -> str:
+    return settings.positive or "positive"
+
+
+def group_names(columns: pd.DataFrame) -> "pd.Series[str]":
+    """Several columns give their intersections; a row that lacks one of them has no group."""
+    if columns.columns.empty:
+        return pd.Series(None, index=columns.index, dtype="str")
+    first, *others = (unify_spellings(columns[name]) for name in columns)
+    return first.str.cat(others, sep=INTERSECTION) if others else first
+
+
+def find_class(wanted: str, labels: Iterable[str], key: str) -> str:
+    by_key = {match_key(label): label for label in labels}
+    if match_key(wanted) not in by_key:
+        raise UserError(f"{key}: there is no class {wanted!r}. {suggest(wanted, by_key.values())}")
+    return by_key[match_key(wanted)]
+
+
+def positive_class(settings: Columned, labels: Iterable[str], key: str = "data") -> str | None:
+    if settings.threshold is not None:
+        return threshold_class(settings)
+    if settings.positive is None:
+        return None
+    return find_class(settings.positive, labels, f"{key}.positive")

@@ -1,0 +1,34 @@
+"""Entropy-based attention regularisation (Attanasio et al. 2022)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from biastrace.methods.base import Method
+from biastrace.study.base import Amount
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from biastrace.models.classifier import Classifier
+    from biastrace.models.packing import PackedBatch
+
+
+class Ear(Method):
+    """Loss = cross-entropy − α × attention entropy, summed over layers."""
+
+    alpha: Amount = 0.01
+    entropy: Literal["softmax", "raw"] = "softmax"
+
+    def forward(self, classifier: Classifier, batch: PackedBatch) -> tuple[Tensor, Tensor | None]:
+        from biastrace.models.entropy import EntropyMeter
+
+        if self.alpha == 0:
+            # The control must take plain's very kernels, which differ on a GPU.
+            return super().forward(classifier, batch)
+        meter = EntropyMeter(batch, second_softmax=self.entropy == "softmax")
+        logits = classifier.logits(batch, on_attention=meter)
+        return logits, -self.alpha * meter.per_text()
+
+
+METHOD = Ear

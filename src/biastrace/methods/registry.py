@@ -1,0 +1,6 @@
+"""The method kinds. Each is the module of that name, which sets `METHOD` to its class."""
+
+KINDS = (
+    "plain",
+    "ear",
+)

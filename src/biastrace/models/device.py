@@ -1,0 +1,84 @@
+"""Which device a job runs on, and in which precision."""
+
+import getpass
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import torch
+from filelock import FileLock, Timeout
+
+from biastrace.errors import UserError
+from biastrace.study.training import Precision
+
+# Narrower models spend more on casts than a CPU's bf16 instructions save.
+_NARROWEST_FOR_CPU_BF16 = 512
+
+
+@contextmanager
+def claim_device(*, threads: int, gpu_requested: bool) -> Iterator[torch.device]:
+    """A GPU that no other biastrace job of this user holds, or else the CPU."""
+    torch.set_num_threads(threads)
+    if not torch.cuda.is_available():
+        if gpu_requested and os.environ.get("BIASTRACE_ALLOW_CPU") != "1":
+            raise UserError(
+                f"This job asked for a GPU, but PyTorch {torch.__version__} finds none on this "
+                "node. Check the partition in the profile and that PyTorch is a CUDA build, or "
+                "set BIASTRACE_ALLOW_CPU=1 to run on the CPU."
+            )
+        yield torch.device("cpu")
+    elif gpu_requested and "SLURM_JOB_ID" in os.environ:
+        yield torch.device("cuda", 0)
+    else:
+        cards = [
+            str(torch.cuda.get_device_properties(index).uuid)
+            for index in range(torch.cuda.device_count())
+        ]
+        with first_free(cards, Path(tempfile.gettempdir())) as index:
+            torch.cuda.set_device(index)
+            yield torch.device("cuda", index)
+
+
+@contextmanager
+def first_free(cards: Sequence[str], lock_folder: Path) -> Iterator[int]:
+    """Wait for one of `cards` and hold it. The system frees the lock if the process dies."""
+    while True:
+        for index, card in enumerate(cards):
+            lock = FileLock(lock_folder / f"biastrace-{getpass.getuser()}-{card}.lock")
+            try:
+                lock.acquire(blocking=False)
+            except Timeout:
+                continue
+            try:
+                yield index
+            finally:
+                lock.release()
+            return
+        time.sleep(0.5)
+
+
+def resolve_precision(
+    wanted: Precision, device: torch.device, width: int
+) -> Literal["fp32", "bf16"]:
+    """`auto` goes by the hardware's features, not by a timing, so that it is repeatable."""
+    if wanted != "auto":
+        return wanted
+    if device.type == "cuda":
+        faster = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        faster = width >= _NARROWEST_FOR_CPU_BF16 and _cpu_has_bf16()
+    return "bf16" if faster else "fp32"
+
+
+def _cpu_has_bf16() -> bool:
+    features = Path("/proc/cpuinfo")
+    flags = features.read_text().split() if features.exists() else []
+    return "avx512_bf16" in flags or "amx_bf16" in flags
+
+
+def describe(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"

@@ -1,0 +1,75 @@
+"""The architectures that the attention seam is tested on, and where their parts are."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from biastrace.errors import UserError, listing
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    blocks: str
+    """The list of transformer blocks, within the base model."""
+    after_attention: str
+    """The first module of a block after which tokens no longer see each other."""
+    positions_follow_padding: bool = False
+
+    def first_position(self, config: Mapping[str, Any]) -> int:
+        return int(config.get("pad_token_id", 1)) + 1 if self.positions_follow_padding else 0
+
+
+_BERT = Family(blocks="encoder.layer", after_attention="attention.output")
+_ROBERTA = Family(
+    blocks="encoder.layer", after_attention="attention.output", positions_follow_padding=True
+)
+FAMILIES = {
+    "bert": _BERT,
+    "distilbert": Family(blocks="transformer.layer", after_attention="sa_layer_norm"),
+    "roberta": _ROBERTA,
+    "xlm-roberta": _ROBERTA,
+}
+
+
+def family_of(config: Mapping[str, Any], name: str) -> Family:
+    kind = config.get("model_type")
+    if kind not in FAMILIES:
+        raise UserError(
+            f"The model {name} is of type {kind!r}, whose attention biastrace cannot reach. "
+            f"Use one of these types: {listing(FAMILIES)}."
+        )
+    if config.get("is_decoder") or config.get("position_embedding_type", "absolute") != "absolute":
+        raise UserError(
+            f"The model {name} is a decoder or has relative positions, which biastrace cannot "
+            "run without padding. Use an encoder with absolute positions."
+        )
+    return FAMILIES[kind]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    layers: int
+    heads: int
+    width: int
+    vocabulary: int
+    longest_text: int
+
+    @property
+    def block_parameters(self) -> int:
+        return 12 * self.layers * self.width**2
+
+    @property
+    def parameters(self) -> int:
+        return self.block_parameters + self.vocabulary * self.width
+
+
+def shape_of(config: Mapping[str, Any], name: str) -> Shape:
+    """From the content of a model's config.json."""
+    first_position = family_of(config, name).first_position(config)
+    return Shape(
+        layers=config.get("num_hidden_layers") or config["n_layers"],
+        heads=config.get("num_attention_heads") or config["n_heads"],
+        width=config.get("hidden_size") or config["dim"],
+        vocabulary=config["vocab_size"],
+        longest_text=config.get("max_position_embeddings", 512) - first_position,
+    )

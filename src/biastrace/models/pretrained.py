@@ -1,0 +1,86 @@
+"""Finding a pretrained model, and keeping a copy that jobs can read offline."""
+
+import shutil
+from pathlib import Path
+
+from biastrace.errors import UserError
+from biastrace.files import atomic, read_json, write_json
+from biastrace.models.families import Shape, shape_of
+from biastrace.study.sources import MODEL_FILE_PATTERNS, ModelSource, folder_sha256, model_files
+
+_WEIGHTS = (".safetensors", ".bin")
+_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")
+
+
+def find_model(source: ModelSource) -> Path:
+    """The folder with the model's files: its own, or its snapshot in the Hugging Face cache."""
+    folder = Path(source.id) if source.is_folder else _hub_snapshot(source)
+    read_shape(folder, source.id)
+    if not _has_weights(folder):
+        raise UserError(
+            f"The model {source.id} has no weights (model.safetensors or pytorch_model.bin) "
+            f"in {folder}."
+        )
+    if not any((folder / name).is_file() for name in _VOCABULARIES):
+        raise UserError(
+            f"The model {source.id} has no tokenizer in {folder}. "
+            "Save it there with `tokenizer.save_pretrained`."
+        )
+    return folder
+
+
+def read_shape(folder: Path, name: str) -> Shape:
+    try:
+        return shape_of(read_json(folder / "config.json"), name)
+    except (OSError, ValueError, KeyError) as error:
+        raise UserError(
+            f"The model {name} has no complete config.json in {folder}. "
+            "Name a folder written by `save_pretrained`, or a model on the hub."
+        ) from error
+
+
+def copy_model(source: ModelSource, target: Path) -> None:
+    """Copy the model's files to `target`, with their origin in source.json."""
+    folder = find_model(source)
+    with atomic(target) as scratch:
+        scratch.mkdir()
+        for file in model_files(folder):
+            shutil.copyfile(file, scratch / file.name)
+        checksum = folder_sha256(scratch)
+        if source.is_folder and checksum != source.sha256:
+            raise UserError(f"The model folder {source.id} changed during the run. Run again.")
+        revision = None if source.is_folder else folder.name
+        write_json(
+            {"id": source.id, "revision": revision, "sha256": checksum}, scratch / "source.json"
+        )
+
+
+def _has_weights(folder: Path) -> bool:
+    return any(file.suffix in _WEIGHTS for file in model_files(folder))
+
+
+def _hub_snapshot(source: ModelSource) -> Path:
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+    def download(*, skip: list[str]) -> Path:
+        return Path(
+            snapshot_download(
+                source.id,
+                revision=source.revision,
+                allow_patterns=list(MODEL_FILE_PATTERNS),
+                ignore_patterns=["*/*", *skip],
+            )
+        )
+
+    try:
+        folder = download(skip=["*.bin"])
+        return folder if _has_weights(folder) else download(skip=[])
+    except Exception as error:  # the hub client raises its HTTP library's errors as well
+        cached = try_to_load_from_cache(source.id, "config.json", revision=source.revision)
+        if isinstance(cached, str):
+            return Path(cached).parent
+        raise UserError(
+            f"The model {source.id} is not a folder, is not in the Hugging Face cache, and could "
+            f"not be fetched from the hub ({type(error).__name__}). Check its name under "
+            "`models`, and that this machine has a network and, for a private model, a token."
+        ) from error

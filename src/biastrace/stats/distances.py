@@ -1,0 +1,79 @@
+"""Distances between the layers of two runs (Leteno et al. 2023, section 3.2)."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+KEPT_VARIANCE = 0.99
+# Directions below this share of the largest variance are rounding noise.
+_SMALLEST_VARIANCE = 1e-12
+
+AnyFloats = NDArray[np.floating[Any]]
+
+
+@dataclass(frozen=True)
+class AttentionRows:
+    """Attention rows of different lengths, laid end to end."""
+
+    weights: NDArray[np.float32]
+    starts: NDArray[np.int64]
+    entropy: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, weights: AnyFloats, lengths: NDArray[np.int64]) -> Self:
+        """Each row is scaled to sum to 1, which half precision does not preserve."""
+        starts = lengths.cumsum() - lengths
+        scaled = weights.astype(np.float32)
+        scaled /= np.add.reduceat(scaled, starts).repeat(lengths)
+        return cls(scaled, starts, _row_entropy(scaled, starts))
+
+
+def js_divergence(first: AttentionRows, second: AttentionRows) -> NDArray[np.float64]:
+    """Per row, in bits: H((p + q) / 2) − (H(p) + H(q)) / 2. Not its square root."""
+    mixed = _row_entropy((first.weights + second.weights) / 2, first.starts)
+    return np.clip(mixed - (first.entropy + second.entropy) / 2, 0, 1)
+
+
+def _row_entropy(weights: AnyFloats, starts: NDArray[np.int64]) -> NDArray[np.float64]:
+    terms = weights * np.log2(np.maximum(weights, 1e-30))
+    return -np.add.reduceat(terms, starts).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Representation:
+    """The SVD of centred tokens × width states: all that SVCCA and CKA need of one run."""
+
+    directions: NDArray[np.float32]  # tokens × rank, orthonormal, largest variance first
+    variances: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, states: AnyFloats) -> Self:
+        centred = states.astype(np.float64)
+        centred -= centred.mean(0)
+        # With far more tokens than dimensions, this is much cheaper than a direct SVD.
+        variances, axes = np.linalg.eigh(centred.T @ centred)
+        order = np.flatnonzero(variances > variances[-1] * _SMALLEST_VARIANCE)[::-1]
+        directions = centred @ (axes[:, order] / np.sqrt(variances[order]))
+        return cls(directions.astype(np.float32), variances[order])
+
+    @property
+    def kept(self) -> int:
+        """The fewest directions that hold 99% of the variance."""
+        held = self.variances.cumsum() / self.variances.sum()
+        return int(np.searchsorted(held, KEPT_VARIANCE)) + 1
+
+    def shuffled(self, rng: np.random.Generator) -> Self:
+        return type(self)(rng.permutation(self.directions), self.variances)
+
+
+def state_distances(first: Representation, second: Representation) -> tuple[float, float]:
+    """1 − the mean canonical correlation, and 1 − linear CKA. NaN if a side is constant."""
+    if not (len(first.variances) and len(second.variances)):
+        return np.nan, np.nan
+    overlap = (first.directions.T @ second.directions).astype(np.float64)
+    correlations = np.linalg.svd(overlap[: first.kept, : second.kept], compute_uv=False)
+    scale = np.linalg.norm(first.variances) * np.linalg.norm(second.variances)
+    cka = first.variances @ overlap**2 @ second.variances / scale
+    return max(0.0, 1 - float(correlations.mean())), max(0.0, 1 - float(cka))

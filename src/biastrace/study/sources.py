@@ -1,0 +1,111 @@
+"""Where a study's files and models come from.
+
+Local sources are pinned to their content when the study is loaded. The hash is then a setting
+like any other: editing the file reruns its users, and touching it does not.
+"""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, StringConstraints, ValidationInfo, model_validator
+
+from biastrace.files import file_sha256, json_sha256
+from biastrace.study.base import Section, Text
+
+PIN = {"pin": True}
+MODEL_FILE_PATTERNS = ("*.json", "*.txt", "*.model", "model*.safetensors", "pytorch_model*.bin")
+
+
+def _pinning(info: ValidationInfo) -> bool:
+    return bool(info.context and info.context.get("pin"))
+
+
+class FileSource(Section):
+    path: str | None = None
+    url: Annotated[str, StringConstraints(pattern=r"^https?://")] | None = None
+    sha256: Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{64}$", to_lower=True)] | None = (
+        None
+    )
+    ask: str | None = Field(None, description="Where to get a file that is given out on request.")
+    member: str | None = None
+    header: bool = True
+    delimiter: Annotated[str, StringConstraints(min_length=1, max_length=1)] | None = None
+    encoding: str | None = None
+    sheet: Text | None = None
+
+    @classmethod
+    def expand_shorthand(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return {"url" if "://" in value else "path": value}
+        return value
+
+    @model_validator(mode="after")
+    def _pin(self, info: ValidationInfo) -> "FileSource":
+        if (self.path is None) == (self.url is None):
+            raise ValueError("give either `path` or `url`.")
+        if self.url and not self.sha256:
+            raise ValueError("a download needs its checksum: write {url: ..., sha256: ...}.")
+        if self.path is None or not _pinning(info):
+            return self
+        path = Path(self.path).expanduser()
+        if not path.is_file():
+            remedy = (
+                f"{self.ask} Then put the file at {path.absolute()}."
+                if self.ask
+                else f"Relative paths start at the working folder, {Path.cwd()}."
+            )
+            raise ValueError(f"there is no file {self.path}. {remedy}")
+        try:
+            found = file_sha256(path)
+        except OSError as error:
+            raise ValueError(f"cannot read {self.path}: {error.strerror}.") from error
+        if self.sha256 not in (None, found):
+            raise ValueError(f"{self.path} has the checksum {found}, not the one given.")
+        return self.model_copy(update={"path": str(path), "sha256": found, "ask": None})
+
+    def __str__(self) -> str:
+        return f"{self.path or self.url}" + (f" ({self.member})" if self.member else "")
+
+
+class ModelSource(Section):
+    id: str = Field(description="A name on the Hugging Face hub, or a folder.")
+    revision: Text | None = None
+    sha256: str | None = Field(None, description="Of a folder's files; filled in on loading.")
+
+    @classmethod
+    def expand_shorthand(cls, value: Any) -> Any:
+        return {"id": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _pin(self, info: ValidationInfo) -> "ModelSource":
+        if not _pinning(info):
+            return self
+        folder = Path(self.id).expanduser()
+        if folder.is_dir():
+            return self.model_copy(update={"id": str(folder), "sha256": folder_sha256(folder)})
+        if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", self.id):
+            raise ValueError(f"{self.id} is neither a folder nor the name of a model on the hub.")
+        return self
+
+    @property
+    def is_folder(self) -> bool:
+        return self.sha256 is not None
+
+    @property
+    def key(self) -> str:
+        """Names the study's own copy of this model."""
+        readable = re.sub(r"[^A-Za-z0-9_-]", "-", Path(self.id).name)[:60]
+        return f"{json_sha256([self.id, self.revision])[:8]}-{readable}"
+
+
+def model_files(folder: Path) -> list[Path]:
+    """The configuration, tokenizer and one set of weights in a model folder."""
+    files = {file for pattern in MODEL_FILE_PATTERNS for file in folder.glob(pattern)}
+    if any(file.suffix == ".safetensors" for file in files):
+        files = {file for file in files if not file.name.startswith("pytorch_model")}
+    return sorted(files)
+
+
+def folder_sha256(folder: Path) -> str:
+    return json_sha256({file.name: file_sha256(file) for file in model_files(folder)})

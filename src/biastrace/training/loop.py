@@ -1,0 +1,189 @@
+"""The fine-tuning loop.
+
+Batch order is a function of the epoch, and dropout of the step. Resuming therefore needs no
+generator state, and methods that share a seed see the same batches.
+"""
+
+import logging
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from biastrace.errors import UserError
+from biastrace.methods.base import Method
+from biastrace.models.classifier import Classifier
+from biastrace.seeds import derive_seed, random_stream
+from biastrace.study.training import Training
+from biastrace.training.examples import Examples
+from biastrace.training.loss import accumulate_gradient, validate
+from biastrace.training.resume import ResumeStore
+
+log = logging.getLogger(__name__)
+
+# Reading the loss makes the host wait for a GPU, so it is read only now and then.
+_STEPS_BETWEEN_LOSS_CHECKS = 20
+
+
+def learning_rate_factor(step: int, *, steps: int, warmup: float) -> float:
+    """Linear from 0 to 1 over the warm-up, then back to 0, as in transformers' `Trainer`."""
+    warmup_steps = math.ceil(warmup * steps)
+    if step < warmup_steps:
+        return step / warmup_steps
+    return (steps - step) / (steps - warmup_steps)
+
+
+def make_optimizer(model: nn.Module, settings: Training) -> torch.optim.AdamW:
+    """Biases and normalisation weights do not decay."""
+    parameters = list(model.parameters())
+    return torch.optim.AdamW(
+        [
+            {"params": [p for p in parameters if p.ndim > 1]},
+            {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
+        ],
+        lr=settings.learning_rate,
+        weight_decay=settings.weight_decay,
+        fused=True,
+    )
+
+
+@dataclass(kw_only=True)
+class Progress:
+    step: int = 0
+    history: list[dict[str, float]] = field(default_factory=list)
+    kept_epoch: int = 0
+    best_weights: dict[str, Tensor] | None = None
+    resumed_at_steps: list[int] = field(default_factory=list)
+    epoch_loss: Tensor = field(default_factory=lambda: torch.zeros((), dtype=torch.float64))
+    epoch_seconds: float = 0.0
+
+
+@dataclass(kw_only=True)
+class FineTuning:
+    classifier: Classifier
+    method: Method
+    settings: Training
+    training: Examples
+    validation: Examples
+    seed: int
+    store: ResumeStore
+
+    def __post_init__(self) -> None:
+        self.model: nn.Module = self.classifier.model
+        self.optimizer = make_optimizer(self.model, self.settings)
+        self.steps_per_epoch = math.ceil(len(self.training) / self.settings.batch_size)
+        self.steps = self.steps_per_epoch * self.settings.epochs
+        self.progress = Progress()
+
+    def run(self, title: str = "training") -> Progress:
+        """Train in place. With `patience` the best epoch's weights are kept, else the last's."""
+        self._restore()
+        with (
+            self.store.catching_signals(),
+            tqdm(
+                desc=title, total=self.steps, initial=self.progress.step, unit="step", disable=None
+            ) as bar,
+        ):
+            while not self._finished():
+                self._train_epoch(bar)
+                self._close_epoch()
+                self._save_if_due()
+        if self.progress.best_weights is not None:
+            self.model.load_state_dict(self.progress.best_weights)
+        return self.progress
+
+    def _finished(self) -> bool:
+        epochs, patience = len(self.progress.history), self.settings.patience
+        out_of_patience = patience is not None and epochs - self.progress.kept_epoch >= patience
+        return epochs == self.settings.epochs or out_of_patience
+
+    def _train_epoch(self, bar: "tqdm[Any]") -> None:
+        progress, settings = self.progress, self.settings
+        epoch = len(progress.history)
+        order = random_stream(self.seed, "order", epoch).permutation(len(self.training))
+        self.model.train()
+        progress.epoch_loss = progress.epoch_loss.to(self.classifier.device)
+        for position in range(progress.step - epoch * self.steps_per_epoch, self.steps_per_epoch):
+            started = time.perf_counter()
+            rows = order[position * settings.batch_size : (position + 1) * settings.batch_size]
+            torch.manual_seed(derive_seed(self.seed, "dropout", progress.step))
+            progress.epoch_loss += accumulate_gradient(
+                self.classifier, self.method, self.training, rows, settings.micro_batch_size
+            )
+            self._update_weights()
+            progress.step += 1
+            if (
+                progress.step % _STEPS_BETWEEN_LOSS_CHECKS == 0
+                or position == self.steps_per_epoch - 1
+            ):
+                self._require_finite(float(progress.epoch_loss))
+            progress.epoch_seconds += time.perf_counter() - started
+            bar.update()
+            self._save_if_due()
+
+    def _update_weights(self) -> None:
+        settings = self.settings
+        if settings.max_grad_norm is not None:
+            nn.utils.clip_grad_norm_(self.model.parameters(), settings.max_grad_norm)
+        factor = learning_rate_factor(self.progress.step, steps=self.steps, warmup=settings.warmup)
+        for group in self.optimizer.param_groups:
+            group["lr"] = settings.learning_rate * factor
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def _close_epoch(self) -> None:
+        progress = self.progress
+        validation_loss, entropy = validate(self.classifier, self.validation)
+        self._require_finite(validation_loss)
+        improved = all(validation_loss < past["validation_loss"] for past in progress.history)
+        record = {
+            "epoch": len(progress.history) + 1,
+            "train_loss": float(progress.epoch_loss) / float(self.training.weights.sum()),
+            "validation_loss": validation_loss,
+            "entropy": entropy,
+            "seconds": progress.epoch_seconds,
+            "tokens": sum(len(tokens) for tokens in self.training.tokens),
+        }
+        log.info(", ".join(f"{name} {value:.6g}" for name, value in record.items()))
+        progress.history.append(record)
+        progress.epoch_loss, progress.epoch_seconds = torch.zeros_like(progress.epoch_loss), 0.0
+        if self.settings.patience is None:
+            progress.kept_epoch = len(progress.history)
+        elif improved:
+            progress.kept_epoch = len(progress.history)
+            progress.best_weights = {
+                name: weights.to("cpu", copy=True)
+                for name, weights in self.model.state_dict().items()
+            }
+
+    def _require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            self.store.path.unlink(missing_ok=True)
+            raise UserError(
+                f"The loss became NaN or infinite by step {self.progress.step} of {self.steps}, "
+                "so no checkpoint was written. Lower `train.learning_rate`, or set "
+                "`train.precision: fp32`."
+            )
+
+    def _save_if_due(self) -> None:
+        if self.store.due:
+            self.store.save(
+                {
+                    "model": self.model.state_dict(),
+                    "optimizer": self.optimizer.state_dict(),
+                    "progress": vars(self.progress),
+                }
+            )
+
+    def _restore(self) -> None:
+        state = self.store.load()
+        if state is not None:
+            self.model.load_state_dict(state["model"])
+            self.optimizer.load_state_dict(state["optimizer"])
+            self.progress = Progress(**state["progress"])
+            self.progress.resumed_at_steps.append(self.progress.step)
+            log.info("Resuming at step %d of %d.", self.progress.step, self.steps)

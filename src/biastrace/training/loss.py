@@ -1,0 +1,59 @@
+"""The loss of a training batch, and of the validation rows."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from biastrace.methods.base import Method
+from biastrace.models.classifier import Classifier
+from biastrace.models.entropy import EntropyMeter
+from biastrace.training.examples import Examples
+
+
+def accumulate_gradient(
+    classifier: Classifier,
+    method: Method,
+    examples: Examples,
+    rows: NDArray[np.int64],
+    micro_batch_size: int | None,
+) -> Tensor:
+    """Back-propagate Σ w·cross-entropy / Σ w + mean penalty, and return Σ w·cross-entropy.
+
+    Both denominators are those of the whole batch, so its gradient does not depend on how it is
+    cut into micro-batches.
+    """
+    batch_weight = float(examples.weights[rows].sum())
+    total = torch.zeros((), device=classifier.device)
+    size = micro_batch_size or len(rows)
+    for start in range(0, len(rows), size):
+        piece = rows[start : start + size]
+        batch = classifier.pack([examples.tokens[row] for row in piece])
+        logits, penalty = method.forward(classifier, batch)
+        weighted = _weighted_cross_entropy(logits, examples, piece)
+        loss = weighted / batch_weight
+        if penalty is not None:
+            loss = loss + penalty.sum() / len(rows)
+        loss.backward()
+        total += weighted.detach()
+    return total
+
+
+@torch.no_grad()
+def validate(classifier: Classifier, examples: Examples) -> tuple[float, float]:
+    """The weighted mean cross-entropy, and the EAR term, without dropout."""
+    classifier.model.eval()
+    loss, entropy = torch.zeros(2, dtype=torch.float64, device=classifier.device)
+    for indices, batch in classifier.batches(examples.tokens):
+        meter = EntropyMeter(batch)
+        logits = classifier.logits(batch, on_attention=meter)
+        loss += _weighted_cross_entropy(logits, examples, np.array(indices))
+        entropy += meter.per_text().sum()
+    return float(loss) / float(examples.weights.sum()), float(entropy) / len(examples)
+
+
+def _weighted_cross_entropy(logits: Tensor, examples: Examples, rows: NDArray[np.int64]) -> Tensor:
+    classes = torch.from_numpy(examples.classes[rows]).to(logits.device, non_blocking=True)
+    weights = torch.from_numpy(examples.weights[rows]).float().to(logits.device, non_blocking=True)
+    return (functional.cross_entropy(logits, classes, reduction="none") * weights).sum()

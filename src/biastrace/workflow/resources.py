@@ -1,0 +1,100 @@
+"""Threads, memory and run time of jobs, from the sizes of their model and data.
+
+The figures are deliberately generous, and memory and time grow with each attempt.
+"""
+
+import math
+import shutil
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from biastrace.models.families import Shape
+
+LONGEST_MINUTES = 24 * 60
+_GPU_FLOPS = 4e12
+_FLOPS_PER_THREAD = 1.5e10
+_START_MINUTES = 10
+_TORCH_MB = 3000
+_TABLES_MB = 1000
+_BYTES_PER_ROW = 4000
+# Small models gain nothing from more threads, so a machine runs several of them at once.
+_SMALL_MODEL = 5_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    """What one model job does."""
+
+    shape: Shape
+    max_length: int
+    rows_held: int
+    texts: int
+    training_batch: int = 0
+
+    @property
+    def threads(self) -> int:
+        return threads_for(self.shape)
+
+    def memory_mb(self, attempt: int) -> int:
+        shape, length = self.shape, self.max_length
+        # Training holds weights, gradients, two moments, the best epoch and a state being saved.
+        weights = 4 * shape.parameters * (7 if self.training_batch else 2)
+        per_text = 4 * length * (20 * shape.width + 4 * shape.heads * length)
+        activations = per_text * (self.training_batch * shape.layers or 64)
+        needed = _TORCH_MB + (weights + activations + self.rows_held * _BYTES_PER_ROW) / 1e6
+        return _grown(needed, attempt)
+
+    def minutes(self, attempt: int, *, gpu: bool, threads: int) -> int:
+        flops = 2 * self.shape.block_parameters * self.max_length * self.texts
+        flops *= 3 if self.training_batch else 1
+        # However small the model, a text costs some time in Python.
+        seconds = flops / (_GPU_FLOPS if gpu else _FLOPS_PER_THREAD * threads) + self.texts / 1000
+        return _capped_minutes(seconds, attempt)
+
+
+def threads_for(shape: Shape) -> int:
+    return 1 if shape.block_parameters < _SMALL_MODEL else 4
+
+
+def table_memory_mb(input_mb: float, attempt: int) -> int:
+    """For a job that holds its compressed inputs in memory."""
+    return _grown(_TABLES_MB + 20 * input_mb, attempt)
+
+
+def table_minutes(input_mb: float, attempt: int) -> int:
+    return _capped_minutes(input_mb, attempt)
+
+
+def streaming_memory_mb(sizes_mb: Mapping[str, float], attempt: int) -> int:
+    """For a job that reads its inputs one at a time, and hidden states one layer at a time."""
+    # A layer is at most a third of a dump, and is widened from 2 bytes to 4.
+    hidden = sum(size for name, size in sizes_mb.items() if name.endswith("hidden.parquet"))
+    others = [size for name, size in sizes_mb.items() if not name.endswith("attention.parquet")]
+    return _grown(2 * _TABLES_MB + hidden + 10 * max(others, default=0), attempt)
+
+
+def _grown(megabytes: float, attempt: int) -> int:
+    return math.ceil(megabytes * 1.5 ** (attempt - 1))
+
+
+def _capped_minutes(seconds: float, attempt: int) -> int:
+    return min(LONGEST_MINUTES, math.ceil((_START_MINUTES + seconds / 60) * 2.0 ** (attempt - 1)))
+
+
+def sizes_mb(paths: list[str]) -> dict[str, float]:
+    return {path: Path(path).stat().st_size / 1e6 for path in paths}
+
+
+@cache
+def local_gpu_count(visible_devices: str | None) -> int:
+    """Counted without importing torch. `visible_devices` is CUDA_VISIBLE_DEVICES."""
+    if shutil.which("nvidia-smi") is None:
+        return 0
+    listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
+    count = sum(line.startswith("GPU ") for line in listed.stdout.splitlines())
+    if visible_devices is None:
+        return count
+    return min(count, sum(name.strip() not in ("", "-1") for name in visible_devices.split(",")))
