@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: run setup test test-slurm lint lock
+
+run: $(READY)
+	$(BIN)/biastrace run config.yaml
+
+setup: $(READY)
+
+test: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile
+
+# Needs root on Debian 12: it installs SLURM and starts a throwaway cluster.
+test-slurm: $(READY)
+	tests/slurm/cluster.sh install
+	$(BIN)/pytest -m slurm tests/slurm
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/snakemake --lint
+
+# After changing a dependency: install it into .venv, then record what is there.
+lock:
+	{ echo '# Every package that `make setup` installs. Refresh it with `make lock`.'; \
+	  $(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//'; } > requirements.lock
+
+$(READY): requirements.lock pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit("biastrace needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -r requirements.lock
+	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@

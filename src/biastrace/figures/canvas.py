@@ -1,0 +1,99 @@
+"""What all figures share: colours, grids of panels and their captions."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+Tables = Mapping[str, pd.DataFrame]
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS = "osD^vP"
+GREY = "#666666"
+
+STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    # Users' labels are text, whatever dollar signs they hold.
+    "text.parse_math": False,
+}
+VARIANT_SYMBOLS = {"imbalanced": "Mi", "balanced": "Mb", "original": "Mo"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drawing:
+    name: str
+    section: str
+    title: str
+    reading: str
+    """How to read the figure."""
+    figure: Figure
+
+
+def look(index: int) -> dict[str, Any]:
+    return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+
+
+def panels(
+    count: int, *, columns: int = 3, height: float = 3.2, **shared: Any
+) -> tuple[Figure, list[Axes]]:
+    columns = min(count, columns)
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(max(7.0, 3.6 * columns), height * rows + 0.7), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, **shared).ravel())
+    for unused in axes[count:]:
+        unused.remove()
+    return figure, axes[:count]
+
+
+def height_for(rows: int, series: int = 1) -> float:
+    """Of a panel with one line of marks for each of `rows`."""
+    return min(40.0, 1.3 + rows * max(0.22, 0.09 * series + 0.1))
+
+
+def dodge(index: int, count: int, width: float = 0.6) -> float:
+    """The offset that keeps series `index` of `count` clear of the others."""
+    return (index - (count - 1) / 2) * width / count
+
+
+def name_rows(axis: Axes, names: Iterable[str]) -> None:
+    shown = [shorten(name) for name in names]
+    axis.set_yticks(range(len(shown)), shown)
+    axis.set_ylim(len(shown) - 0.5, -0.5)
+
+
+def shorten(text: str, most: int = 44) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-most // 2 + 1 :]}"
+
+
+def add_legend(figure: Figure) -> None:
+    entries = {}
+    for axis in figure.axes:
+        handles, labels = axis.get_legend_handles_labels()
+        entries.update(zip(labels, handles, strict=True))
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=min(4, len(entries)))
+
+
+def mean_and_range(axis: Axes, values: pd.DataFrame, offset: float = 0.0, **style: Any) -> None:
+    """One horizontal mark for each row of `values`, whose columns are seeds."""
+    positions = [row + offset for row in range(len(values))]
+    axis.hlines(positions, values.min(axis=1), values.max(axis=1), color=style["color"], lw=1)
+    axis.plot(values.mean(axis=1), positions, linestyle="none", markersize=4.5, **style)
+
+
+def groups_of(table: pd.DataFrame, *columns: str) -> list[tuple[tuple[Any, ...], pd.DataFrame]]:
+    """In the order of the table, which is that of the study."""
+    return list(table.groupby(list(columns), sort=False))

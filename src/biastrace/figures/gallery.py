@@ -1,0 +1,33 @@
+"""Draws every figure that the tables allow, and lists them in index.json for the report."""
+
+import warnings
+from pathlib import Path
+
+import matplotlib as mpl
+
+from biastrace.figures import classes, heads, layers
+from biastrace.figures.canvas import STYLE, Tables
+from biastrace.files import atomic, write_json
+
+DRAWERS = (classes.draw, layers.draw, heads.draw_ablation, heads.draw_amplitude)
+
+
+def draw_all(tables: Tables, folder: Path, *, synthetic: bool) -> None:
+    index = []
+    with atomic(folder) as scratch, mpl.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        scratch.mkdir()
+        for drawing in (drawing for draw in DRAWERS for drawing in draw(tables)):
+            title = drawing.title + " (synthetic data)" * synthetic
+            drawing.figure.suptitle(title, fontsize=11, wrap=True)
+            drawing.figure.savefig(scratch / f"{drawing.name}.png", dpi=140)
+            drawing.figure.savefig(scratch / f"{drawing.name}.pdf", metadata={"CreationDate": None})
+            index.append(
+                {
+                    "name": drawing.name,
+                    "section": drawing.section,
+                    "title": title,
+                    "reading": drawing.reading,
+                }
+            )
+        write_json(index, scratch / "index.json")

@@ -1,0 +1,58 @@
+"""Fills the report's template."""
+
+import base64
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+import yaml
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from biastrace.files import atomic, read_json
+from biastrace.parquet import read_facts, read_parquet
+from biastrace.report import views
+from biastrace.study.schema import Study
+
+_TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def write_report(
+    path: Path,
+    *,
+    study: Study,
+    rows_file: Path,
+    tables: Mapping[str, pd.DataFrame],
+    figures: Path,
+    provenance: Sequence[Path],
+) -> None:
+    rows = read_parquet(rows_file, ["label", "group"])
+    page = _TEMPLATES.get_template("report.html").render(
+        study=study,
+        facts=read_facts(rows_file),
+        rows=len(rows),
+        ungrouped=int(rows["group"].isna().sum()) if study.data.group else 0,
+        runs=len(provenance),
+        composition=views.composition_view(rows),
+        metrics=views.metric_views(tables["metrics"]),
+        classes=views.class_views(tables["classes"]),
+        figures=_figures_by_section(figures),
+        provenance=views.provenance_view(read_json(file) for file in provenance),
+        settings=yaml.safe_dump(study.model_dump(mode="json"), sort_keys=False, allow_unicode=True),
+    )
+    with atomic(path) as scratch:
+        scratch.write_text(page, encoding="utf-8")
+
+
+def _figures_by_section(folder: Path) -> dict[str, list[dict[str, str]]]:
+    sections = defaultdict(list)
+    for entry in read_json(folder / "index.json"):
+        image = base64.b64encode((folder / f"{entry['name']}.png").read_bytes()).decode()
+        sections[entry["section"]].append({**entry, "image": image})
+    return sections

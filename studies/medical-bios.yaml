@@ -1,0 +1,22 @@
+# Leteno et al.'s two experiments on 10,000 biographies of five medical occupations.
+# Data: Eberle et al. 2023, from De-Arteaga et al. 2019; CC BY-NC-SA.
+name: medical-bios
+data:
+  path:
+    - &bios
+      url: https://raw.githubusercontent.com/OsmanBagci3/NLP_fairness_project/b2297d4a8c0756e44234ed5a95b83506146ddd1e/medical_bios_data/bios.zip
+      sha256: b103f40af6ecf43f2ea8c38d6beb169fd8616d60ed6f8fb6dfd6768a042abd37
+      member: train.jsonl
+    - {<<: *bios, member: validation.jsonl}
+    - {<<: *bios, member: test.jsonl}
+  text: text
+  label: title
+  group: gender
+variants: [balanced, imbalanced]
+models:
+  bert: google-bert/bert-base-uncased
+  distilbert: distilbert/distilbert-base-uncased
+seeds: 5
+train: {epochs: 3, batch_size: 32, learning_rate: 2.0e-5, max_length: 256}
+analyses: [layers, ablation]
+probe_rows: 128

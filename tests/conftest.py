@@ -1,0 +1,12 @@
+import os
+
+import pytest
+from support import make_tiny_model
+
+# Test processes share the machine with the jobs that they start.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    return make_tiny_model(tmp_path_factory.mktemp("tiny") / "bert")

@@ -1,0 +1,66 @@
+"""What tests of several stages share."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+from biastrace.data.synthetic import invent_biographies
+
+REPOSITORY = Path(__file__).parents[1]
+SMALL_BERT = "google/bert_uncased_L-2_H-128_A-2"
+
+
+def make_tiny_model(folder, family="bert", *, layers=3, heads=4, dropout=0.1):
+    """A random pretrained model whose vocabulary is that of the invented biographies."""
+    import torch
+    from transformers import AutoConfig, AutoModelForMaskedLM, BertTokenizer
+
+    texts = " ".join(invent_biographies(500, seed=0)["text"]).lower()
+    words = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", "##s"]
+    words += sorted(set(re.findall(r"\w+|[.,]", texts)))
+    if family == "distilbert":
+        own = {"hidden_dim": 64, "dropout": dropout, "attention_dropout": dropout}
+        own["seq_classif_dropout"] = dropout
+    else:
+        own = {"intermediate_size": 64, "hidden_dropout_prob": dropout}
+        own["attention_probs_dropout_prob"] = dropout
+    config = AutoConfig.for_model(
+        family,
+        vocab_size=len(words),
+        hidden_size=32,
+        num_hidden_layers=layers,
+        num_attention_heads=heads,
+        max_position_embeddings=130,
+        pad_token_id=1,
+        # Large enough for attention to be far from uniform, so that mistakes in it show.
+        initializer_range=0.2,
+        **own,
+    )
+    torch.manual_seed(0)
+    AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
+    BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained(folder)
+    return folder
+
+
+def write_study(folder, study, name="study.yaml"):
+    path = Path(folder, name)
+    path.write_text(yaml.safe_dump(study, sort_keys=False), encoding="utf-8")
+    return path
+
+
+def biastrace(*arguments, cwd, env=None, check=True):
+    """Run the command as a user would. `stdout` holds both streams."""
+    done = subprocess.run(
+        [sys.executable, "-m", "biastrace", *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, **(env or {})},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert not check or done.returncode == 0, done.stdout[-6000:]
+    return done
