@@ -20,6 +20,7 @@ from biastrace.workflow.preflight import (
     preflight,
     remove_outdated_summaries,
 )
+from biastrace.workflow.resources import books_gpu
 
 HOME = Path(str(workflow.basedir))
 STARTED = time.time()
@@ -89,7 +90,7 @@ def call(wildcards, input, output, threads, resources):
             "inputs": named(input),
             "outputs": named(output),
             "threads": threads,
-            "gpu": bool(resources.get("gpu")) or "gpu" in str(resources.get("gres")),
+            "gpu": books_gpu(dict(resources.items())),
             "downloads": str(plan.study.downloads),
             "package": str(PACKAGE),
             "version": VERSION,

@@ -1,10 +1,15 @@
 """What jobs ask a scheduler for. Where they run is set in slurm/config.yaml."""
 
+import warnings
+
 from biastrace.workflow import resources as estimate
 from biastrace.workflow.workload import model_work
 
+# Snakemake's own default resources cause this while it plans; it is harmless.
+warnings.filterwarnings("ignore", "coroutine .*_predicated_size_files.* was never awaited")
+
 # Without a scheduler, start no more model jobs than the machine has GPUs.
-if workflow.is_main_process and workflow.local_exec:
+if workflow.is_main_process:
     if gpus := estimate.local_gpu_count(os.environ.get("CUDA_VISIBLE_DEVICES")):
         if "local_gpus" not in workflow.global_resources:
             workflow.register_resource("local_gpus", gpus)
@@ -18,6 +23,14 @@ def model_threads(rule):
     return threads
 
 
+def gpu_is_booked(rule, wildcards, **context):
+    """One resource cannot see another, so evaluate what the profile set for the rule."""
+    asked = workflow.get_rule(rule).resources
+    context.update(rulename=rule, async_run=workflow.async_run)
+    names = [name for name in ("gpu", "gres") if name in asked]
+    return estimate.books_gpu({n: asked[n].evaluate(wildcards, **context).value for n in names})
+
+
 def model_resources(rule):
     """Snakemake asks again once a job's inputs exist, so the early answers are placeholders."""
 
@@ -25,13 +38,18 @@ def model_resources(rule):
         work = model_work(plan, rule, dict(wildcards.items()))
         return work.memory_mb(attempt) if work else 4000
 
-    def runtime(wildcards, threads, attempt):
+    def runtime(wildcards, input, threads, attempt):
         work = model_work(plan, rule, dict(wildcards.items()))
-        booked = workflow.resource_settings.overwrite_resources.get(rule, {})
-        gpu = "gpu" in booked and bool(booked["gpu"].value)
-        return work.minutes(attempt, gpu=gpu, threads=threads) if work else 60
+        if not work:
+            return 60
+        gpu = gpu_is_booked(rule, wildcards, input=input, attempt=attempt, threads=threads)
+        return work.minutes(attempt, gpu=gpu, threads=threads)
 
-    return {"mem_mb": mem_mb, "runtime": runtime, "local_gpus": 1}
+    def local_gpus(wildcards):
+        # A login node's own GPUs must not limit the cluster's jobs.
+        return int(workflow.local_exec)
+
+    return {"mem_mb": mem_mb, "runtime": runtime, "local_gpus": local_gpus}
 
 
 def table_minutes(wildcards, input, attempt):

@@ -15,6 +15,9 @@ set-resources:
   predict_test_set: *model_job
   dump: *model_job
   measure: *model_job
+  fit_encoder_classifier: *model_job
+  predict_encoder_classifier: *model_job
+  predict_encoder_classifier_test_set: *model_job
 
 executor: slurm
 jobs: 50

@@ -88,6 +88,11 @@ def sizes_mb(paths: list[str]) -> dict[str, float]:
     return {path: Path(path).stat().st_size / 1e6 for path in paths}
 
 
+def books_gpu(resources: Mapping[str, object]) -> bool:
+    """Sites book a GPU with either `gpu` or `gres`."""
+    return bool(resources.get("gpu")) or str(resources.get("gres")).startswith("gpu")
+
+
 @cache
 def local_gpu_count(visible_devices: str | None) -> int:
     """Counted without importing torch. `visible_devices` is CUDA_VISIBLE_DEVICES."""
