@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +13,8 @@ import typer
 from biastrace.errors import UserError, suggest
 from biastrace.workflow.job import ERROR_PREFIX
 from biastrace.workflow.shipped import SLURM_PROFILE, SNAKEFILE, shipped_studies
+
+OWN_PROFILE = Path("slurm/config.yaml")
 
 app = typer.Typer(
     help="Measure and locate bias in fine-tuned text classifiers.",
@@ -33,6 +36,19 @@ def find_study(name: str) -> Path:
     return shipped[name]
 
 
+def split_study(arguments: list[str]) -> tuple[str, list[str]]:
+    """The study's name, and the options for Snakemake."""
+    if arguments and not arguments[0].startswith("-"):
+        return arguments[0], arguments[1:]
+    # Snakemake would take a study after an option for a target, and plan the default study.
+    for before, argument in pairwise(arguments):
+        is_study = argument.endswith((".yaml", ".yml")) or argument in shipped_studies()
+        is_value = before.startswith("--") and ("config" in before or "profile" in before)
+        if is_study and not is_value and not argument.startswith("-"):
+            raise UserError(f"Name the study before the options: biastrace run {argument} ...")
+    return "default", arguments
+
+
 def snakemake_arguments(study: Path, options: list[str]) -> list[str]:
     """Use all cores unless told otherwise, and the shipped `slurm` profile unless one is here."""
     options = [
@@ -41,7 +57,7 @@ def snakemake_arguments(study: Path, options: list[str]) -> list[str]:
         for part in (option.split("=", 1) if option.startswith("--profile=") else [option])
     ]
     for index, option in enumerate(options[1:], 1):
-        if (options[index - 1], option) == ("--profile", "slurm") and not Path(option).is_dir():
+        if (options[index - 1], option) == ("--profile", "slurm") and not OWN_PROFILE.is_file():
             options[index] = str(SLURM_PROFILE)
     sized = any(
         option.startswith(("--cores", "--jobs", "--profile", "--executor", "-c", "-j", "-e"))
@@ -60,8 +76,8 @@ def run(context: typer.Context) -> None:
     """Run a study: a file, a shipped study's name, or else the default study."""
     from biastrace.study.loading import read_study_file
 
-    options = list(context.args)
-    study = find_study(options.pop(0) if options and not options[0].startswith("-") else "default")
+    name, options = split_study(context.args)
+    study = find_study(name)
     read_study_file(study)
     command = [sys.executable, "-m", "snakemake", *snakemake_arguments(study, options)]
     os.execv(sys.executable, command)
@@ -93,11 +109,14 @@ def check(
 @app.command()
 def profile() -> None:
     """Copy the SLURM profile to ./slurm, to set your site's account and partitions in it."""
-    target = Path("slurm")
-    if target.exists():
-        raise UserError(f"{target.absolute()} exists already. Edit it, or move it away first.")
-    shutil.copytree(SLURM_PROFILE, target, copy_function=shutil.copyfile)
-    print(f"Edit {target / 'config.yaml'}, then: biastrace run STUDY --profile slurm")
+    if OWN_PROFILE.exists():
+        raise UserError(f"{OWN_PROFILE.absolute()} exists already. Edit it, or move it away first.")
+    try:
+        OWN_PROFILE.parent.mkdir(exist_ok=True)
+        shutil.copyfile(SLURM_PROFILE / OWN_PROFILE.name, OWN_PROFILE)
+    except OSError as error:
+        raise UserError(f"cannot write {OWN_PROFILE.absolute()}: {error.strerror}.") from error
+    print(f"Edit {OWN_PROFILE}, then: biastrace run STUDY --profile slurm")
 
 
 def main() -> None:
