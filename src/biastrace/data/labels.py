@@ -1,6 +1,6 @@
 """From the values in a file to class and group names."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -16,14 +16,7 @@ def class_names(values: "pd.Series[str]", settings: Columned, key: str) -> "pd.S
     """Apply `label_map` and `threshold`. `key` names the section in messages."""
     labels = unify_spellings(values)
     if settings.label_map:
-        names = {match_key(raw): name for raw, name in settings.label_map.items()}
-        found = {label: names.get(match_key(label), label) for label in labels.dropna().unique()}
-        if not names.keys() & {match_key(label) for label in found}:
-            raise UserError(
-                f"{key}.label_map matches no label: it maps {listing(settings.label_map)}, and "
-                f"the data has {listing(found)}. Put words such as yes and no in quotes."
-            )
-        labels = unify_spellings(labels.map(found).astype("str"))
+        labels = _mapped(labels, settings.label_map, key)
     if settings.threshold is None:
         return labels
     numbers = pd.to_numeric(labels, errors="coerce")
@@ -39,6 +32,23 @@ def class_names(values: "pd.Series[str]", settings: Columned, key: str) -> "pd.S
     return pd.Series(classes, index=labels.index, dtype="str").where(labels.notna())
 
 
+def _mapped(labels: "pd.Series[str]", label_map: Mapping[str, str], key: str) -> "pd.Series[str]":
+    """A key without a label beside a label without a key is taken for a slip."""
+    names = {match_key(raw): name for raw, name in label_map.items()}
+    present = {match_key(label): label for label in labels.dropna().unique()}
+    known = names.keys() | {match_key(name) for name in names.values()}
+    unused = [raw for raw in label_map if match_key(raw) not in present]
+    unmapped = [label for found, label in present.items() if found not in known]
+    if unused and unmapped:
+        raise UserError(
+            f"{key}.label_map maps {listing(unused)}, which no row has, and leaves out "
+            f"{listing(unmapped)}. Correct or remove those keys, and put words such as yes and "
+            "no in quotes."
+        )
+    renamed = {label: names.get(found, label) for found, label in present.items()}
+    return unify_spellings(labels.map(renamed).astype("str"))
+
+
 def threshold_class(settings: Columned) -> str:
     return settings.positive or "positive"
 
@@ -48,7 +58,7 @@ def group_names(columns: pd.DataFrame) -> "pd.Series[str]":
     if columns.columns.empty:
         return pd.Series(None, index=columns.index, dtype="str")
     first, *others = (unify_spellings(columns[name]) for name in columns)
-    return first.str.cat(others, sep=INTERSECTION) if others else first
+    return first.str.cat(pd.concat(others, axis=1), sep=INTERSECTION) if others else first
 
 
 def find_class(wanted: str, labels: Iterable[str], key: str) -> str:

@@ -21,7 +21,8 @@ def assign_splits(rows: pd.DataFrame, shares: Mapping[str, float], seed: int) ->
     texts["rows"] = texts["text"].map(hashes.value_counts())
     strata = texts.groupby(["label", "group"], dropna=False)["rows"]
     position = (strata.cumsum() - texts["rows"] / 2) / strata.transform("sum")
-    bounds = np.cumsum(list(shares.values()))[:-1]
+    # 0.7 + 0.2 falls just short of 0.9, which would leave a stratum of five without a test row.
+    bounds = np.cumsum(list(shares.values()))[:-1].round(12)
     names = np.array(list(shares))[np.searchsorted(bounds, position)]
     first_text = strata.cumcount().to_numpy() == 0
     names[first_text] = next(iter(shares))

@@ -1,6 +1,5 @@
 """Which device a job runs on, and in which precision."""
 
-import getpass
 import os
 import tempfile
 import time
@@ -48,7 +47,7 @@ def first_free(cards: Sequence[str], lock_folder: Path) -> Iterator[int]:
     """Wait for one of `cards` and hold it. The system frees the lock if the process dies."""
     while True:
         for index, card in enumerate(cards):
-            lock = FileLock(lock_folder / f"biastrace-{getpass.getuser()}-{card}.lock")
+            lock = FileLock(lock_folder / f"biastrace-{os.getuid()}-{card}.lock")
             try:
                 lock.acquire(blocking=False)
             except Timeout:

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from biastrace.seeds import random_stream
@@ -73,14 +72,15 @@ class GroupedRows:
         return self._gaps(np.concatenate(counts, 1).transpose(1, 0, 2))
 
     @cached_property
-    def _permutations(self) -> list[NDArray[np.uint8]]:
+    def _permutations(self) -> list[Codes]:
         """Blocks of shape [row, permutation]."""
         rows, rng = len(self._true), random_stream("chance")
         count = np.clip(_PERMUTATION_BYTES // max(rows, 1), _FEWEST_PERMUTATIONS, _PERMUTATIONS)
         members = [np.flatnonzero(self._true == label) for label in range(self._classes)]
+        compact = self._group.astype(np.min_scalar_type(self._groups))
         blocks = []
         for _ in range(count // _PERMUTATIONS_AT_ONCE):
-            block = np.tile(self._group.astype(np.uint8)[:, None], _PERMUTATIONS_AT_ONCE)
+            block = np.tile(compact[:, None], _PERMUTATIONS_AT_ONCE)
             for member in members:
                 block[member] = rng.permuted(block[member], axis=0)
             blocks.append(block)

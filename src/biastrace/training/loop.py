@@ -40,11 +40,12 @@ def learning_rate_factor(step: int, *, steps: int, warmup: float) -> float:
 def make_optimizer(model: nn.Module, settings: Training) -> torch.optim.AdamW:
     """Biases and normalisation weights do not decay."""
     parameters = list(model.parameters())
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in parameters if p.ndim > 1]},
+        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
+    ]
     return torch.optim.AdamW(
-        [
-            {"params": [p for p in parameters if p.ndim > 1]},
-            {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
-        ],
+        groups,
         lr=settings.learning_rate,
         weight_decay=settings.weight_decay,
         fused=True,

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import time
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,6 +36,7 @@ class ResumeStore:
         if not self.path.exists():
             return None
         try:
+            _check_content(self.path)
             saved = torch.load(self.path, map_location="cpu", weights_only=True)
             if saved["fingerprint"] == self.fingerprint:
                 state: dict[str, Any] = saved["state"]
@@ -77,6 +79,13 @@ class ResumeStore:
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
+
+
+def _check_content(path: Path) -> None:
+    """torch writes checksums but never reads them, so it would load damaged weights."""
+    with zipfile.ZipFile(path) as archive:
+        if (damaged := archive.testzip()) is not None:
+            raise zipfile.BadZipFile(damaged)
 
 
 def _save_interval() -> float:
