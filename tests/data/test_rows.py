@@ -82,6 +82,11 @@ def test_a_misspelt_key_of_label_map_is_refused():
         classes(["hate", "offensive", "normal"], label_map={"hate": "bad", "ofensive": "bad"})
 
 
+def test_two_spellings_of_a_label_cannot_map_apart():
+    with pytest.raises(UserError, match="maps 'Hate' to 'a', and another spelling of it to 'b'"):
+        classes(["Hate", "hate"], label_map={"Hate": "a", "hate": "b"})
+
+
 def test_a_label_at_the_threshold_is_positive():
     values = ["0.49", "0.5", "1", "-1e3"]
     assert classes(values, threshold=0.5) == ["negative", "positive", "positive", "negative"]

@@ -35,6 +35,12 @@ def class_names(values: "pd.Series[str]", settings: Columned, key: str) -> "pd.S
 def _mapped(labels: "pd.Series[str]", label_map: Mapping[str, str], key: str) -> "pd.Series[str]":
     """A key without a label beside a label without a key is taken for a slip."""
     names = {match_key(raw): name for raw, name in label_map.items()}
+    for raw, name in label_map.items():
+        if (other := names[match_key(raw)]) != name:
+            raise UserError(
+                f"{key}.label_map maps {raw!r} to {name!r}, and another spelling of it to "
+                f"{other!r}. Spellings such as Hate and hate are one label, so keep one key."
+            )
     present = {match_key(label): label for label in labels.dropna().unique()}
     known = names.keys() | {match_key(name) for name in names.values()}
     unused = [raw for raw in label_map if match_key(raw) not in present]
