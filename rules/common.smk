@@ -121,7 +121,8 @@ def start():
 
 
 def announce_report():
-    if Path(ROOT, "report.html").exists():
+    # After a partial target, a report on disk may be that of an earlier study.
+    if any(job.name == "report_page" for job in workflow.dag.jobs):
         print(f"biastrace: the report is {ROOT}/report.html", file=sys.stderr)
 
 
