@@ -10,6 +10,8 @@ include: "rules/resources.smk"
 include: "rules/data.smk"
 include: "rules/train.smk"
 include: "rules/predict.smk"
+include: "rules/baselines.smk"
+include: "rules/score.smk"
 include: "rules/analyse.smk"
 include: "rules/report.smk"
 
@@ -21,9 +23,9 @@ rule all:
         plan.tables("csv"),
 
 
-rule checkpoints_only:
+rule training_only:
     input:
-        plan.run_files("checkpoint"),
+        plan.run_files("provenance.json"),
 
 
 rule tables_only:

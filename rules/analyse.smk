@@ -31,6 +31,7 @@ rule measure:
     wildcard_constraints:
         analysis=one_of(name for name, found in plan.analyses.items() if found.measure),
     input:
+        split=rules.split.output.split,
         rows=ROWS,
         checkpoint=rules.train.output.checkpoint,
     output:
@@ -74,6 +75,29 @@ rule summarise:
         JOB
 
 
+rule describe:
+    """An analysis of the data alone."""
+    wildcard_constraints:
+        analysis=one_of(plan.data_analyses),
+    input:
+        rows=ROWS,
+        first_model=plan.copy_of(plan.first_model),
+    output:
+        parts=directory(f"{ROOT}/parts/{{analysis}}"),
+    params:
+        spec=lambda w: plan.describe_spec(w.analysis),
+        call=call,
+    log:
+        f"{LOGS}/describe/{{analysis}}.log",
+    resources:
+        mem_mb=whole_input_memory,
+        runtime=table_minutes,
+    conda:
+        "../envs/tables.yaml"
+    shell:
+        JOB
+
+
 rule table:
     """Joins the parts."""
     localrule: True
@@ -86,7 +110,7 @@ rule table:
         parquet=f"{ROOT}/tables/{{table}}.parquet",
         csv=f"{ROOT}/tables/{{table}}.csv",
     params:
-        spec=plan.spec("table"),
+        spec=plan.summary_of_runs_spec("table"),
         call=call,
     log:
         f"{LOGS}/table/{{table}}.log",

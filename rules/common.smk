@@ -14,7 +14,7 @@ from biastrace.study.base import NAME_PATTERN
 from biastrace.study.loading import parse_study, read_study_file
 from biastrace.workflow.code_hash import PACKAGE
 from biastrace.workflow.job import ERROR_PREFIX
-from biastrace.workflow.plan import CORE_TABLES, Plan
+from biastrace.workflow.plan import Plan
 from biastrace.workflow.preflight import (
     failure_messages,
     preflight,

@@ -76,3 +76,23 @@ rule split:
         "../envs/tables.yaml"
     shell:
         JOB
+
+
+rule mentions:
+    """The identity terms in a test set, matched once for all runs."""
+    input:
+        rows=rules.test_set.output.rows,
+    output:
+        mentions=f"{ROOT}/data/mentions/{{set}}.parquet",
+    params:
+        spec=lambda w: plan.mentions_spec(w.set),
+        call=call,
+    log:
+        f"{LOGS}/mentions/{{set}}.log",
+    resources:
+        mem_mb=whole_input_memory,
+        runtime=table_minutes,
+    conda:
+        "../envs/tables.yaml"
+    shell:
+        JOB

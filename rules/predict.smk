@@ -1,8 +1,10 @@
-"""From checkpoints to predictions and their scores."""
+"""From checkpoints to predictions."""
 
 
 rule predict:
     """The validation and test rows."""
+    wildcard_constraints:
+        method=one_of(plan.methods_that(fine_tune=True)),
     input:
         rows=ROWS,
         checkpoint=rules.train.output.checkpoint,
@@ -26,6 +28,8 @@ rule predict:
 
 rule predict_test_set:
     """A job of its own, so that a new test set leaves other predictions alone."""
+    wildcard_constraints:
+        method=one_of(plan.methods_that(fine_tune=True)),
     input:
         rows=rules.test_set.output.rows,
         checkpoint=rules.train.output.checkpoint,
@@ -43,27 +47,5 @@ rule predict_test_set:
         **model_resources("predict_test_set"),
     conda:
         "../envs/model.yaml"
-    shell:
-        JOB
-
-
-rule metrics:
-    """Accuracy and group gaps of every run on every set."""
-    input:
-        rows=ROWS,
-        predictions=plan.predictions(),
-    output:
-        parquet=[f"{ROOT}/tables/{name}.parquet" for name in CORE_TABLES],
-        csv=[f"{ROOT}/tables/{name}.csv" for name in CORE_TABLES],
-    params:
-        spec=plan.spec("metrics", scoring=plan.scoring()),
-        call=call,
-    log:
-        f"{LOGS}/metrics.log",
-    resources:
-        mem_mb=streaming_memory,
-        runtime=table_minutes,
-    conda:
-        "../envs/tables.yaml"
     shell:
         JOB

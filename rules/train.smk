@@ -21,16 +21,18 @@ rule fetch_model:
 
 rule train:
     """resume.pt is no output, so that it outlives a failed attempt."""
+    wildcard_constraints:
+        method=one_of(plan.methods_that(fine_tune=True)),
     input:
+        unpack(lambda w: plan.model_copies(w.model, w.method)),
         rows=ROWS,
         split=rules.split.output.split,
-        pretrained=lambda w: plan.pretrained(w.model),
     output:
         checkpoint=directory(f"{RUN}/checkpoint"),
         history=f"{RUN}/history.parquet",
         provenance=f"{RUN}/provenance.json",
     params:
-        spec=lambda w: plan.train_spec(w.method),
+        spec=lambda w: plan.train_spec("train", w.method),
         call=call,
     log:
         f"{LOGS}/train/{RUN_NAME}.log",

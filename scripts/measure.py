@@ -1,14 +1,18 @@
-from biastrace.analyses.base import MeasureInput, load_analysis
+from biastrace.analyses.base import Analysis, MeasureInput, load_analysis
 from biastrace.parquet import read_parquet, write_parquet
+from biastrace.runs import Run
+from biastrace.training.inputs import training_rows
 from biastrace.workflow.job import Job
 from biastrace.workflow.model_job import trained_classifier
 
 
 def main(job: Job) -> None:
-    output = job.outputs["measured"]
-    measure = load_analysis(output.stem).measure
-    assert measure is not None
-    rows = read_parquet(job.inputs["rows"])
+    output, settings = job.outputs["measured"], job.settings
+    analysis = load_analysis(output.stem)
+    assert isinstance(analysis, Analysis)
+    assert analysis.measure is not None
+    rows, run = read_parquet(job.inputs["rows"]), Run.of_folder(output.parent)
+    training = training_rows(rows, job.inputs["split"], run, settings["max_rows"])
     with trained_classifier(job) as classifier:
-        measured = measure(MeasureInput(classifier=classifier, rows=rows, settings=job.settings))
-    write_parquet(measured, output)
+        given = MeasureInput(classifier=classifier, rows=rows, training=training, settings=settings)
+        write_parquet(analysis.measure(given), output)

@@ -1,14 +1,16 @@
-from biastrace.data.labels import positive_class
 from biastrace.parquet import read_parquet
-from biastrace.study.data import Columned
 from biastrace.tables.metrics import score_runs
-from biastrace.tables.store import write_table
+from biastrace.tables.store import stack
+from biastrace.tables.term_auc import mean_aucs, score_terms
 from biastrace.workflow.job import Job
+from biastrace.workflow.summary_job import classes_of, write_declared
 
 
 def main(job: Job) -> None:
-    rows = read_parquet(job.inputs["rows"], ["label", "group"])
-    positive = positive_class(Columned(**job.settings["scoring"]), rows["label"].unique())
-    tables = score_runs(job.inputs.all("predictions"), rows, positive)
-    for output in job.outputs.all("parquet"):
-        write_table(tables[output.stem], output, rows_file=job.inputs["rows"])
+    _, positive = classes_of(job)
+    predictions, mentions = job.inputs.all("predictions"), job.inputs.all("mentions")
+    tables = score_runs(predictions, read_parquet(job.inputs["rows"], ["label", "group"]), positive)
+    if mentions:
+        tables["term_auc"] = score_terms(predictions, mentions, str(positive))
+        tables["metrics"] = stack([tables["metrics"], mean_aucs(tables["term_auc"])])
+    write_declared(job, tables)

@@ -5,8 +5,10 @@ from biastrace.workflow.model_job import trained_classifier
 
 
 def main(job: Job) -> None:
-    rows = read_parquet(job.inputs["rows"])
     with trained_classifier(job) as classifier:
-        for output in job.outputs.all("predictions"):
-            chosen = rows[rows["split"] == output.stem] if "split" in rows else rows
-            write_predictions(classifier, chosen, output)
+        write_predictions(
+            read_parquet(job.inputs["rows"]),
+            job.outputs.all("predictions"),
+            labels=classifier.labels,
+            probabilities_of=lambda texts: classifier.probabilities(classifier.encode(texts)),
+        )

@@ -1,6 +1,7 @@
 import os
 
 import pytest
+
 from support import make_tiny_model
 
 # Test processes share the machine with the jobs that they start.

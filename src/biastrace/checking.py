@@ -3,10 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+from biastrace.data.fetching import locate
 from biastrace.data.labels import positive_class
 from biastrace.data.rows import Rows, load_rows
+from biastrace.data.terms import TermMatcher, load_terms
 from biastrace.data.test_sets import load_test_set
 from biastrace.data.variants import balanceable_counts
+from biastrace.errors import UserError, about, listing
+from biastrace.methods.base import Context
 from biastrace.study.schema import Study
 
 
@@ -57,4 +61,23 @@ def check_data(study: Study) -> DataCheck:
         name: load_test_set(name, settings, labels=labels, positive=positive, downloads=downloads)
         for name, settings in study.test_sets.items()
     }
+    for name, settings in study.test_sets.items():
+        if settings.terms:
+            matcher = TermMatcher(load_terms(settings.terms, downloads))
+            if not any(matcher.find(text) for text in test_sets[name].table["text"]):
+                raise UserError(
+                    f"test_sets.{name}.terms: no text mentions any of the terms "
+                    f"({listing(matcher.terms, 5)}). Check `terms` and `text`."
+                )
+    training = rows.table[rows.table["split"] == "train"]
+    context = Context(
+        labels=labels, positive=positive, study_texts=rows.table["text"], downloads=downloads
+    )
+    for name, method in study.methods.items():
+        with about(f"methods.{name}"):
+            method.check(training, context)
+    if study.selection_bias:
+        load_terms(study.selection_bias.keywords, downloads)
+        if study.selection_bias.vectors:
+            locate(study.selection_bias.vectors, downloads)
     return DataCheck(rows, test_sets)

@@ -107,6 +107,23 @@ def check(
 
 
 @app.command()
+def explain(
+    checkpoint: Annotated[Path, typer.Argument(help="A run's checkpoint folder.")],
+    text: str,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, with all attention.")
+    ] = False,
+) -> None:
+    """Show each token's attention entropy, and the token that it attends to most."""
+    if not (checkpoint / "config.json").is_file():
+        raise UserError(f"{checkpoint} is no checkpoint. Give a run's checkpoint folder.")
+    from biastrace.inference.entropies import explain_with
+
+    found = explain_with(checkpoint, text)
+    print(json.dumps(vars(found), indent=2) if as_json else found)
+
+
+@app.command()
 def profile() -> None:
     """Copy the SLURM profile to ./slurm, to set your site's account and partitions in it."""
     if OWN_PROFILE.exists():

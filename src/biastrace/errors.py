@@ -1,11 +1,21 @@
 """Errors that are shown as one message, without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class UserError(Exception):
     """A problem that the user can fix. The message names the place and the remedy."""
+
+
+@contextmanager
+def about(key: str) -> Iterator[None]:
+    """Name the part of the study that a mistake in this block belongs to."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{key}: {error}") from error
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

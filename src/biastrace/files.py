@@ -56,9 +56,12 @@ def require_space(folder: Path, size: int, purpose: str) -> None:
 
 
 def write_json(value: object, path: Path) -> None:
+    write_text(json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n", path)
+
+
+def write_text(text: str, path: Path) -> None:
     with atomic(path) as scratch:
-        text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
-        scratch.write_text(text + "\n", encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8")
 
 
 def read_json(path: Path) -> Any:

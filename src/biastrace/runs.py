@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 RUN_COLUMNS = ["model", "variant", "method", "seed"]
+NO_MODEL = "none"
 
 
 class Run(NamedTuple):

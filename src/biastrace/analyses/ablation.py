@@ -54,7 +54,7 @@ ANALYSIS = Analysis(
     tables=("ablation", "amplitude"),
     summarise=summarise,
     measure=predict_without_each_head,
-    measure_keys=("ablation_rows",),
+    settings=lambda study: {"ablation_rows": study.ablation_rows},
     texts_measured=lambda shape, rows, settings: (
         shape.heads * min(rows["test"], settings["ablation_rows"] or rows["test"])
     ),

@@ -8,17 +8,20 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from biastrace.runs import Run
+from biastrace.parquet import read_parquet
+from biastrace.runs import RUN_COLUMNS, Run
+from biastrace.tables.store import stack
 
 if TYPE_CHECKING:
     from biastrace.models.classifier import Classifier
     from biastrace.models.families import Shape
+    from biastrace.study.schema import Study
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +29,8 @@ class MeasureInput:
     classifier: Classifier
     rows: pd.DataFrame
     settings: Mapping[str, Any]
+    training: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The run's own training rows."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,20 +40,48 @@ class SummaryInput:
     runs: Mapping[Run, Path]
     rows: pd.DataFrame
 
+    def labelled(self, name: str) -> pd.DataFrame:
+        """The file `name` of every run, one below the other, behind the columns of its run."""
+        tables = {run: read_parquet(folder / name) for run, folder in self.runs.items()}
+        return stack(
+            table.assign(**run._asdict())[[*RUN_COLUMNS, *table.columns]]
+            for run, table in tables.items()
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis:
+    """Of the runs that have attention."""
+
     tables: tuple[str, ...]
     summarise: Callable[[SummaryInput], dict[str, pd.DataFrame]]
     """Gives these runs' part of each table. A CPU job."""
     measure: Callable[[MeasureInput], pd.DataFrame] | None = None
     """Gives `<analysis>.parquet` in a run's folder. Without it, the analysis reads the dumps."""
-    measure_keys: tuple[str, ...] = ()
-    """The study keys that `measure` gets as settings, and is rerun for."""
+    settings: Callable[[Study], dict[str, Any]] = lambda study: {}
+    """What `measure` gets of the study, and is rerun for."""
     texts_measured: Callable[[Shape, Mapping[str, int], Mapping[str, Any]], int] | None = None
     """Forward passes of single texts in `measure`, from the rows by split and the settings."""
+    first_seed_only: bool = False
 
 
-def load_analysis(name: str) -> Analysis:
-    found: Analysis = importlib.import_module(f"biastrace.analyses.{name}").ANALYSIS
+@dataclass(frozen=True, kw_only=True)
+class DataInput:
+    rows: pd.DataFrame
+    settings: Mapping[str, Any]
+    first_model: Path
+    downloads: Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataAnalysis:
+    """Of the data alone. A CPU job."""
+
+    tables: tuple[str, ...]
+    describe: Callable[[DataInput], dict[str, pd.DataFrame]]
+    settings: Callable[[Study], dict[str, Any]]
+
+
+def load_analysis(name: str) -> Analysis | DataAnalysis:
+    found: Analysis | DataAnalysis = importlib.import_module(f"biastrace.analyses.{name}").ANALYSIS
     return found

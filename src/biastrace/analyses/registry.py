@@ -3,4 +3,7 @@
 ANALYSES = (
     "layers",
     "ablation",
+    "terms",
+    "explain",
+    "selection_bias",
 )

@@ -14,9 +14,7 @@ INTERSECTION = " & "
 
 def class_names(values: "pd.Series[str]", settings: Columned, key: str) -> "pd.Series[str]":
     """Apply `label_map` and `threshold`. `key` names the section in messages."""
-    labels = unify_spellings(values)
-    if settings.label_map:
-        labels = _mapped(labels, settings.label_map, key)
+    labels = _mapped(unify_spellings(values), settings.label_map, f"{key}.label_map")
     if settings.threshold is None:
         return labels
     numbers = pd.to_numeric(labels, errors="coerce")
@@ -34,11 +32,13 @@ def class_names(values: "pd.Series[str]", settings: Columned, key: str) -> "pd.S
 
 def _mapped(labels: "pd.Series[str]", label_map: Mapping[str, str], key: str) -> "pd.Series[str]":
     """A key without a label beside a label without a key is taken for a slip."""
+    if not label_map:
+        return labels
     names = {match_key(raw): name for raw, name in label_map.items()}
     for raw, name in label_map.items():
         if (other := names[match_key(raw)]) != name:
             raise UserError(
-                f"{key}.label_map maps {raw!r} to {name!r}, and another spelling of it to "
+                f"{key} maps {raw!r} to {name!r}, and another spelling of it to "
                 f"{other!r}. Spellings such as Hate and hate are one label, so keep one key."
             )
     present = {match_key(label): label for label in labels.dropna().unique()}
@@ -47,7 +47,7 @@ def _mapped(labels: "pd.Series[str]", label_map: Mapping[str, str], key: str) ->
     unmapped = [label for found, label in present.items() if found not in known]
     if unused and unmapped:
         raise UserError(
-            f"{key}.label_map maps {listing(unused)}, which no row has, and leaves out "
+            f"{key} maps {listing(unused)}, which no row has, and leaves out "
             f"{listing(unmapped)}. Correct or remove those keys, and put words such as yes and "
             "no in quotes."
         )
@@ -65,6 +65,11 @@ def group_names(columns: pd.DataFrame) -> "pd.Series[str]":
         return pd.Series(None, index=columns.index, dtype="str")
     first, *others = (unify_spellings(columns[name]) for name in columns)
     return first.str.cat(pd.concat(others, axis=1), sep=INTERSECTION) if others else first
+
+
+def renamed_groups(raw: pd.DataFrame, settings: Columned, key: str) -> "pd.Series[str]":
+    """Each row's group, after `group_map`."""
+    return _mapped(group_names(raw[settings.group or []]), settings.group_map, f"{key}.group_map")
 
 
 def find_class(wanted: str, labels: Iterable[str], key: str) -> str:

@@ -1,6 +1,5 @@
 """The study's rows: read, cleaned and split."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,31 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from biastrace.data.fetching import locate, read_options
-from biastrace.data.labels import class_names, group_names
-from biastrace.data.reading.table import read_columns
+from biastrace.data.labels import class_names, renamed_groups
 from biastrace.data.sampling import stratified_sample
-from biastrace.data.spelling import match_key
+from biastrace.data.sources import read_data
 from biastrace.data.splitting import SPLITS, assign_splits, texts_in_several_splits
-from biastrace.data.synthetic import invent_biographies
-from biastrace.errors import UserError, listing, suggest
+from biastrace.errors import UserError, listing
 from biastrace.seeds import random_stream
 from biastrace.study.data import Columned, Data
-from biastrace.study.sources import FileSource
 
 MOST_CLASSES = 1000
 MOST_GROUPS = 250
 VALIDATION_SHARE_OF_TRAINING = 0.1
-_SPLIT_NAMES = {
-    "train": "train",
-    "training": "train",
-    "validation": "validation",
-    "valid": "validation",
-    "val": "validation",
-    "dev": "validation",
-    "test": "test",
-    "testing": "test",
-}
 
 
 @dataclass(frozen=True)
@@ -43,8 +28,9 @@ class Rows:
 
 def load_rows(data: Data, downloads: Path) -> Rows:
     """`row_id` is a row's place in the files taken together, counted before any is dropped."""
-    raw, given_splits = _read_source(data, downloads)
-    rows, dropped = usable_rows(raw, data, "data")
+    raw = read_data(data, downloads)
+    given_splits = raw.splits
+    rows, dropped = usable_rows(raw.columns, data, "data")
     if given_splits is not None:
         rows["split"] = given_splits
         if unplaced := int(rows["split"].isna().sum()):
@@ -71,19 +57,9 @@ def load_rows(data: Data, downloads: Path) -> Rows:
         "dropped": dropped,
         "texts_in_several_splits": texts_in_several_splits(rows),
         "synthetic": data.synthetic is not None,
+        "revision": raw.revision,
     }
     return Rows(rows.reset_index(drop=True), facts)
-
-
-def wanted_columns(settings: Columned) -> list[str]:
-    return list(dict.fromkeys([settings.text, settings.label, *(settings.group or [])]))
-
-
-def read_files(files: Sequence[FileSource], columns: list[str], downloads: Path) -> pd.DataFrame:
-    tables = [
-        read_columns(locate(file, downloads), columns, options=read_options(file)) for file in files
-    ]
-    return pd.concat(tables, ignore_index=True)
 
 
 def usable_rows(
@@ -97,7 +73,7 @@ def usable_rows(
             "row_id": raw.index.to_numpy(np.int64),
             "text": raw[settings.text].str.strip(),
             "label": class_names(raw[settings.label], settings, key),
-            "group": group_names(raw[settings.group or []]),
+            "group": renamed_groups(raw, settings, key),
         },
         index=raw.index,
     )
@@ -106,43 +82,6 @@ def usable_rows(
     if rows.empty:
         raise UserError(f"{key}: no row has both a {settings.text!r} and a {settings.label!r}.")
     return rows, {reason: count for reason, count in counts.items() if count}
-
-
-def _read_source(data: Data, downloads: Path) -> tuple[pd.DataFrame, "pd.Series[str] | None"]:
-    """The wanted columns, and each row's split where the user gave it."""
-    columns = wanted_columns(data)
-    if data.splits:
-        parts = {
-            name: read_files(files, columns, downloads)
-            for name in SPLITS
-            if (files := getattr(data.splits, name))
-        }
-        names = np.repeat(list(parts), [len(part) for part in parts.values()])
-        return pd.concat(parts.values(), ignore_index=True), pd.Series(names, dtype="str")
-
-    split_column = data.split.column
-    if split_column:
-        columns = list(dict.fromkeys([*columns, split_column]))
-    if data.synthetic:
-        raw = invent_biographies(data.synthetic.rows, data.seed)
-        for name in columns:
-            if name not in raw:
-                raise UserError(
-                    f"The synthetic data has no column {name!r}. {suggest(name, raw.columns)}"
-                )
-    else:
-        raw = read_files(data.files, columns, downloads)
-    return raw, _split_names(raw[split_column], split_column) if split_column else None
-
-
-def _split_names(values: "pd.Series[str]", column: str) -> "pd.Series[str]":
-    names = {value: _SPLIT_NAMES.get(match_key(value)) for value in values.dropna().unique()}
-    if unknown := [value for value, name in names.items() if name is None]:
-        raise UserError(
-            f"data.split: column {column!r} holds {listing(unknown, 5)}. "
-            "Its values must be train, validation (or dev, val) and test."
-        )
-    return values.map(names).astype("str")
 
 
 def _check_counts(rows: pd.DataFrame, data: Data) -> None:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from biastrace.data.labels import find_class, positive_class
-from biastrace.data.rows import Rows, read_files, usable_rows, wanted_columns
+from biastrace.data.rows import Rows, usable_rows
 from biastrace.data.sampling import stratified_sample
+from biastrace.data.sources import read_files, wanted_columns
 from biastrace.errors import UserError, listing
 from biastrace.seeds import random_stream
 from biastrace.study.data import TestSet

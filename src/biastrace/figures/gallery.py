@@ -5,11 +5,18 @@ from pathlib import Path
 
 import matplotlib as mpl
 
-from biastrace.figures import classes, heads, layers
+from biastrace.figures import classes, heads, layers, sentences, terms
 from biastrace.figures.canvas import STYLE, Tables
 from biastrace.files import atomic, write_json
 
-DRAWERS = (classes.draw, layers.draw, heads.draw_ablation, heads.draw_amplitude)
+DRAWERS = (
+    classes.draw,
+    layers.draw,
+    heads.draw_ablation,
+    heads.draw_amplitude,
+    terms.draw,
+    sentences.draw,
+)
 
 
 def draw_all(tables: Tables, folder: Path, *, synthetic: bool) -> None:

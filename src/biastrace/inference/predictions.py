@@ -1,21 +1,29 @@
-"""The predictions table of one run on one set of rows."""
+"""The predictions of one run."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from biastrace.models.classifier import Classifier
 from biastrace.parquet import write_parquet
+from biastrace.stats.classification import Floats
 
 
-def write_predictions(classifier: Classifier, rows: pd.DataFrame, path: Path) -> None:
-    text_of_row, texts = pd.factorize(rows["text"])
-    probabilities = classifier.probabilities(classifier.encode(texts.tolist()))[text_of_row]
-    predictions = rows[["row_id", "label", "group"]].assign(
-        predicted=np.array(classifier.labels)[probabilities.argmax(1)],
-        probabilities=list(probabilities),
-    )
-    write_parquet(
-        predictions, path, {"labels": classifier.labels, "precision": classifier.precision}
-    )
+def write_predictions(
+    rows: pd.DataFrame,
+    outputs: Sequence[Path],
+    *,
+    labels: Sequence[str],
+    probabilities_of: Callable[[list[str]], Floats],
+) -> None:
+    """A file is about the split that it is named after, or about all rows of a test set."""
+    for path in outputs:
+        chosen = rows[rows["split"] == path.stem] if "split" in rows else rows
+        text_of_row, texts = pd.factorize(chosen["text"])
+        probabilities = probabilities_of(texts.tolist())[text_of_row]
+        predictions = chosen[["row_id", "label", "group"]].assign(
+            predicted=np.array(labels)[probabilities.argmax(1)],
+            probabilities=list(probabilities),
+        )
+        write_parquet(predictions, path, {"labels": list(labels)})

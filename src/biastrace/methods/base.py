@@ -1,17 +1,24 @@
-"""What a method is: its settings, and the ways it can change fine-tuning.
+"""What a method is: its settings, and the ways in which it can change training.
 
-Method modules are imported to check a study file, so they import torch only for type checking
-or inside functions.
+Method modules are imported to check a study file, so they import torch and scikit-learn only for
+type checking or inside functions.
 """
 
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+import pandas as pd
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
+from biastrace.errors import suggest
 from biastrace.study.base import Name, Section, as_list, distinct
+from biastrace.study.sources import ModelSource
 from biastrace.study.training import Training, Variant
 
 if TYPE_CHECKING:
@@ -19,6 +26,10 @@ if TYPE_CHECKING:
 
     from biastrace.models.classifier import Classifier
     from biastrace.models.packing import PackedBatch
+
+_SCHEDULING = {"train", "variants", "models"}
+# Later jobs take these from the study, so every point of a grid must share them.
+_NOT_SEARCHED = {"max_length", "precision", "max_rows"}
 
 
 def _checked_overrides(overrides: dict[str, Any]) -> dict[str, Any]:
@@ -28,19 +39,125 @@ def _checked_overrides(overrides: dict[str, Any]) -> dict[str, Any]:
 _OneOrMore = (Field(min_length=1), BeforeValidator(as_list), AfterValidator(distinct))
 
 
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """What a method may draw on besides its own settings."""
+
+    labels: Sequence[str]
+    positive: str | None = None
+    seed: int = 0
+    study_texts: pd.Series[str] = field(default_factory=lambda: pd.Series(dtype="str"))
+    """The texts of every split, which a method must not bring in from elsewhere."""
+    downloads: Path = Path()
+    models: Mapping[str, Path] = field(default_factory=dict)
+    """Folders by role: `pretrained`, and those of `helper_models`."""
+    threads: int = 1
+    gpu_requested: bool = False
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What a method puts here goes into provenance.json."""
+
+
+class Objective(Protocol):
+    def forward(self, classifier: Classifier, batch: PackedBatch) -> tuple[Tensor, Tensor | None]:
+        """Logits of a training batch, and a penalty per text whose mean is added to the loss."""
+
+
+class Candidate(NamedTuple):
+    """One point of a grid."""
+
+    choice: dict[str, Any]
+    method: Method
+    settings: Training
+
+
 class Method(Section):
+    """Fine-tunes each of the study's models. As it stands, on cross-entropy alone."""
+
+    fine_tunes: ClassVar[bool] = True
+    train_keys: ClassVar[frozenset[str]] = frozenset(Training.model_fields)
+
     kind: str
-    train: Annotated[dict[str, Any], AfterValidator(_checked_overrides)] = {}
+    train: Annotated[dict[str, Any], AfterValidator(_checked_overrides)] = Field({})
     variants: Annotated[list[Variant], *_OneOrMore] | None = None
     models: Annotated[list[Name], *_OneOrMore] | None = None
+    grid: dict[str, Annotated[list[Any], *_OneOrMore]] = Field({})
+    choose_by: Literal["f1_macro", "f1_weighted", "balanced_accuracy", "accuracy", "loss"] = (
+        "f1_macro"
+    )
+
+    # What a kind may override
+
+    @property
+    def needs_positive(self) -> bool:
+        return False
+
+    @property
+    def relative_cost(self) -> float:
+        """Of a training step, against plain fine-tuning, for booking time and memory."""
+        return 1.0
+
+    def helper_models(self) -> dict[str, ModelSource]:
+        """Further pretrained models, by role."""
+        return {}
+
+    def check(self, training: pd.DataFrame, context: Context) -> None:
+        """Read the method's own files before any job starts, and raise if they will not do."""
+
+    def check_models(self, models: Mapping[str, Path]) -> None:
+        """Likewise for its models, by role."""
+
+    def prepare(self, training: pd.DataFrame, context: Context) -> pd.DataFrame:
+        """The `text, label, group, weight` rows to train on."""
+        return training
+
+    def objective(
+        self, classifier: Classifier, training: pd.DataFrame, context: Context
+    ) -> Objective:
+        return self
+
+    def forward(self, classifier: Classifier, batch: PackedBatch) -> tuple[Tensor, Tensor | None]:
+        return classifier.logits(batch), None
+
+    # What all kinds share
 
     def own_settings(self) -> dict[str, Any]:
         """Without the keys that only say which runs exist, or that merge into `train`."""
-        return self.model_dump(mode="json", exclude={"train", "variants", "models"})
+        unused = _SCHEDULING if self.grid else _SCHEDULING | {"grid", "choose_by"}
+        return self.model_dump(mode="json", exclude=unused)
 
-    def forward(self, classifier: Classifier, batch: PackedBatch) -> tuple[Tensor, Tensor | None]:
-        """Logits of a training batch, and a penalty per text whose mean is added to the loss."""
-        return classifier.logits(batch), None
+    def candidates(self, settings: Training) -> list[Candidate]:
+        """Every point of the grid; one, if there is none."""
+        found, keys, own_keys = [], sorted(self.grid), type(self).model_fields
+        for values in product(*(self.grid[key] for key in keys)):
+            own = {k: v for k, v in zip(keys, values, strict=True) if k in own_keys}
+            shared = {k: v for k, v in zip(keys, values, strict=True) if k not in own_keys}
+            method = self.model_validate({**self.model_dump(), **own, "grid": {}})
+            training = Training.model_validate({**settings.model_dump(), **shared})
+            choice = {key: getattr(method if key in own else training, key) for key in keys}
+            found.append(Candidate(choice, method, training))
+        return found
+
+    @model_validator(mode="after")
+    def _check_grid(self) -> Self:
+        if not self.grid:
+            return self
+        own = {
+            key
+            for key in type(self).model_fields.keys() - Method.model_fields.keys()
+            if isinstance(getattr(self, key), int | float | str)
+        }
+        searchable = sorted(own | self.train_keys - _NOT_SEARCHED)
+        for key in self.grid:
+            if key not in searchable:
+                raise ValueError(f"grid: {key!r} cannot be searched. {suggest(key, searchable)}")
+        try:
+            self.candidates(Training())
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise ValueError(
+                f"grid.{problem['loc'][0]}: {problem['msg']}; got {problem['input']!r}."
+            ) from error
+        return self
 
 
 def method_class(kind: str) -> type[Method]:

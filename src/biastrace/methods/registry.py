@@ -3,4 +3,10 @@
 KINDS = (
     "plain",
     "ear",
+    "soc",
+    "instance_weights",
+    "augment",
+    "sentence_encoder",
+    "tfidf",
+    "majority",
 )

@@ -16,6 +16,7 @@ TOKENS_PER_PASS = 2048
 class PackedBatch:
     """T tokens of B texts, the longest of which has L."""
 
+    texts: Sequence[Tokens]
     input_ids: Tensor  # [1, T]
     position_ids: Tensor  # [1, T]
     starts: Tensor  # [B], each text's first token
@@ -33,18 +34,28 @@ class PackedBatch:
         return by_text.flatten(0, 1).index_select(0, self.slots)
 
 
-def pack(texts: Sequence[Tokens], *, first_position: int, device: torch.device) -> PackedBatch:
+def pack(
+    texts: Sequence[Tokens],
+    *,
+    first_position: int,
+    device: torch.device,
+    positions: Sequence[NDArray[np.int64]] | None = None,
+) -> PackedBatch:
+    """`positions`, counted from 0, are for texts with tokens left out."""
     lengths = np.array([len(tokens) for tokens in texts])
     starts = lengths.cumsum() - lengths
     offsets = np.arange(lengths.max())
     real = offsets < lengths[:, None]
 
+    places = real.nonzero()[1] if positions is None else np.concatenate(positions)
+
     def tensor(array: NDArray[np.generic]) -> Tensor:
         return torch.from_numpy(array).to(device, non_blocking=True)
 
     return PackedBatch(
+        texts=texts,
         input_ids=tensor(np.concatenate(texts).astype(np.int64))[None],
-        position_ids=tensor(real.nonzero()[1] + first_position)[None],
+        position_ids=tensor(places + first_position)[None],
         starts=tensor(starts),
         lengths=tensor(lengths),
         real=tensor(real),

@@ -9,10 +9,11 @@ import pandas as pd
 import yaml
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from biastrace.files import atomic, read_json
+from biastrace.files import read_json, write_text
 from biastrace.parquet import read_facts, read_parquet
-from biastrace.report import views
+from biastrace.report import method_views, views
 from biastrace.study.schema import Study
+from biastrace.tables.table2 import display
 
 _TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
@@ -33,21 +34,33 @@ def write_report(
     provenance: Sequence[Path],
 ) -> None:
     rows = read_parquet(rows_file, ["label", "group"])
+    facts = read_facts(rows_file)
+    texts = None
+    if study.show_texts:
+        texts = read_parquet(rows_file, ["row_id", "text"]).set_index("row_id")["text"]
+    terms = []
+    if "overfitting_terms" in tables:
+        terms = method_views.term_views(tables["overfitting_terms"], tables["term_agreement"])
     page = _TEMPLATES.get_template("report.html").render(
         study=study,
-        facts=read_facts(rows_file),
+        facts=facts,
         rows=len(rows),
         ungrouped=int(rows["group"].isna().sum()) if study.data.group else 0,
         runs=len(provenance),
         composition=views.composition_view(rows),
         metrics=views.metric_views(tables["metrics"]),
         classes=views.class_views(tables["classes"]),
+        table2=display(tables["table2"], study.rivals, synthetic=facts["synthetic"]),
+        data=method_views.data_views(tables),
+        cost=method_views.cost_view(tables["cost"]),
+        grid=method_views.grid_view(tables["grid"]) if "grid" in tables else None,
+        terms=terms,
+        errors=method_views.error_views(tables["errors"], texts) if "errors" in tables else [],
         figures=_figures_by_section(figures),
         provenance=views.provenance_view(read_json(file) for file in provenance),
         settings=yaml.safe_dump(study.model_dump(mode="json"), sort_keys=False, allow_unicode=True),
     )
-    with atomic(path) as scratch:
-        scratch.write_text(page, encoding="utf-8")
+    write_text(page, path)
 
 
 def _figures_by_section(folder: Path) -> dict[str, list[dict[str, str]]]:

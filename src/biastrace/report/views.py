@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from biastrace.tables.arms import ARM_COLUMNS
 from biastrace.tables.composition import class_composition
 
 UNDEFINED = "–"
@@ -22,6 +23,9 @@ METRIC_TITLES = {
     "eo_chance": "EO by chance",
     "eo_excess": "EO excess",
     "gap_rms": "RMS of TPR gaps",
+    "auc_subgroup": "AUC subgroup",
+    "auc_bpsn": "AUC BPSN",
+    "auc_bnsp": "AUC BNSP",
 }
 CLASS_TITLES = {
     "f1": "F1",
@@ -30,7 +34,6 @@ CLASS_TITLES = {
     "eo": "EO",
     "eo_chance": "EO by chance",
 }
-_ARM = ["model", "variant", "method"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +82,7 @@ def metric_views(metrics: pd.DataFrame) -> list[View]:
     for name, of_set in metrics[metrics["set"] != "validation"].groupby("set", sort=False):
         shown = [metric for metric in METRIC_TITLES if metric in set(of_set["metric"])]
         rows = []
-        for arm, runs in of_set.groupby(_ARM, sort=False):
+        for arm, runs in of_set.groupby(ARM_COLUMNS, sort=False):
             values = runs.pivot(index="seed", columns="metric", values="value")
             rows.append([*map(str, arm), str(len(values)), *(over_seeds(values[m]) for m in shown)])
         header = ["Model", "Variant", "Method", "Seeds", *(METRIC_TITLES[m] for m in shown)]
@@ -100,20 +103,26 @@ def class_views(classes: pd.DataFrame) -> list[View]:
             ],
             text_columns=1,
         )
-        for arm, runs in test.groupby(_ARM, sort=False)
+        for arm, runs in test.groupby(ARM_COLUMNS, sort=False)
     ]
+
+
+def _sources(record: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    found = [record["pretrained"], *record["helper_models"].values()]
+    return [source for source in found if source] or [{"id": "none", "revision": None}]
 
 
 def provenance_view(records: Iterable[Mapping[str, Any]]) -> View:
     """Each distinct way in which runs were made, with how many."""
     made = Counter(
         (
-            record["pretrained"]["id"],
-            record["pretrained"]["revision"] or UNDEFINED,
+            source["id"],
+            source["revision"] or UNDEFINED,
             f"{record['device']}, {record['precision']}",
             ", ".join(f"{name} {version}" for name, version in record["versions"].items()),
         )
         for record in records
+        for source in _sources(record)
     )
     return View(
         title="Models, hardware and versions",

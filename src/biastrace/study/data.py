@@ -1,14 +1,14 @@
 """The `data` and `test_sets` sections."""
 
 import math
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from biastrace.study.base import Count, Section, Share, Text, Whole, as_list, distinct
-from biastrace.study.sources import FileSource
+from biastrace.study.sources import Files, FileSource, HubSource
+from biastrace.study.terms import Terms
 
-Files = Annotated[list[FileSource], Field(min_length=1), BeforeValidator(as_list)]
 Columns = Annotated[list[Text], BeforeValidator(as_list), AfterValidator(distinct)]
 
 
@@ -40,6 +40,14 @@ class Split(Section):
         return self
 
 
+class Join(Section):
+    """A file that adds columns to the rows whose `key` equals its `their_key`."""
+
+    path: Files
+    key: Text
+    their_key: Text | None = None
+
+
 class Synthetic(Section):
     rows: Count = 8000
 
@@ -52,33 +60,51 @@ class Columned(Section):
     group: Columns | None = None
     positive: Text | None = None
     label_map: dict[Text, Text] = Field(default_factory=dict)
+    group_map: dict[Text, Text] = Field(default_factory=dict)
     threshold: float | None = None
     max_rows: Count | None = None
     seed: Whole = Field(0, description="Of the split and of `max_rows`.")
+
+    @property
+    def scoring(self) -> dict[str, Any]:
+        """The keys that say which class is the positive one."""
+        return self.model_dump(include={"positive", "threshold"})
+
+    @property
+    def has_positive(self) -> bool:
+        return self.positive is not None or self.threshold is not None
 
 
 class Data(Columned):
     path: Files | None = None
     splits: SplitFiles | None = None
+    hub: HubSource | None = None
     synthetic: Synthetic | None = None
+    join: list[Join] = Field(default_factory=list)
     split: Split = Split()
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if sum(source is not None for source in (self.path, self.splits, self.synthetic)) != 1:
-            raise ValueError("give exactly one of `path`, `splits` and `synthetic`.")
+        sources = (self.path, self.splits, self.hub, self.synthetic)
+        if sum(source is not None for source in sources) != 1:
+            raise ValueError("give exactly one of `path`, `splits`, `hub` and `synthetic`.")
+        if self.join and not (self.path or self.splits):
+            raise ValueError("`join` adds columns to files, so it needs `path` or `splits`.")
         if self.splits and self.split != Split():
             raise ValueError("`splits` already says which rows are in which split; drop `split`.")
         return self
 
     @property
     def files(self) -> list[FileSource]:
+        files = [*(self.path or []), *(file for join in self.join for file in join.path)]
         if self.splits:
-            return [*self.splits.train, *(self.splits.validation or []), *self.splits.test]
-        return self.path or []
+            files += [*self.splits.train, *(self.splits.validation or []), *self.splits.test]
+        return files
 
 
 class TestSet(Columned):
     __test__ = False  # not a pytest class
 
     path: Files
+    terms: Terms | None = None
+    match: Literal["longest", "overlapping"] = "longest"

@@ -17,9 +17,10 @@ from biastrace.analyses.registry import ANALYSES
 from biastrace.errors import suggest
 from biastrace.methods.base import Method, method_class
 from biastrace.methods.registry import KINDS
-from biastrace.runs import Run
-from biastrace.study.base import Count, Name, Section, Whole, as_list, distinct
+from biastrace.runs import NO_MODEL, Run
+from biastrace.study.base import Count, Name, Section, Text, Whole, as_list, distinct
 from biastrace.study.data import Data, TestSet
+from biastrace.study.reporting import Cost, SelectionBias
 from biastrace.study.sources import ModelSource
 from biastrace.study.training import Training, Variant
 
@@ -63,31 +64,38 @@ class Study(Section):
     data: Data
     variants: Annotated[
         list[Variant], Field(min_length=1), BeforeValidator(as_list), AfterValidator(distinct)
-    ] = ["original"]
+    ] = Field(["original"])
     models: Annotated[dict[Name, ModelSource], Field(min_length=1)]
-    methods: Annotated[dict[Name, AnyMethod], Field(min_length=1, validate_default=True)] = {
-        "plain": {"kind": "plain"}  # type: ignore[dict-item]
-    }
+    methods: Annotated[dict[Name, AnyMethod], Field(min_length=1)] = Field(
+        {"plain": Method(kind="plain")}
+    )
     seeds: Annotated[
         list[Whole], Field(min_length=1), BeforeValidator(_seed_list), AfterValidator(distinct)
-    ] = [0, 1, 2, 3, 4]
+    ] = Field([0, 1, 2, 3, 4])
     train: Training = Training()
-    test_sets: dict[Name, TestSet] = {}
+    test_sets: dict[Name, TestSet] = Field({})
     analyses: Annotated[
         list[Annotated[str, AfterValidator(_known_analysis)]],
         BeforeValidator(as_list),
         AfterValidator(distinct),
-    ] = ["layers", "ablation"]
+    ] = Field(["layers", "ablation"])
     probe_rows: Count = 128
     dump_seeds: Count = 10
     ablation_rows: Count | None = None
+    explain: Annotated[list[Text], BeforeValidator(as_list)] = Field([])
+    selection_bias: SelectionBias | None = None
+    compare_with: Annotated[
+        list[Name], Field(max_length=3), BeforeValidator(as_list), AfterValidator(distinct)
+    ] = Field([])
+    show_texts: bool = False
+    cost: Cost = Cost()
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:
         for name in self.test_sets:
-            if name.lower() in OWN_SETS:
+            if name.lower() in ("train", *OWN_SETS):
                 raise ValueError(f"test_sets: {name!r} is a split of the data; rename the set.")
-        if "none" in self.models:
+        if NO_MODEL in self.models:
             raise ValueError("models: 'none' stands for methods without a model; rename it.")
         for section in ("models", "methods", "test_sets"):
             names = getattr(self, section)
@@ -109,6 +117,38 @@ class Study(Section):
             raise ValueError("the balanced and imbalanced variants need `data.group`.")
         return self
 
+    @model_validator(mode="after")
+    def _check_needs(self) -> Self:
+        needing = [f"methods.{name}" for name, one in self.methods.items() if one.needs_positive]
+        needing += [f"test_sets.{name}.terms" for name, one in self.test_sets.items() if one.terms]
+        if needing and not self.data.has_positive:
+            raise ValueError(f"{needing[0]} needs to know the positive class; set `data.positive`.")
+        for name in self.compare_with:
+            if name not in self.methods:
+                raise ValueError(
+                    f"compare_with: unknown method {name!r}. {suggest(name, self.methods)}"
+                )
+        if "selection_bias" in self.analyses and self.selection_bias is None:
+            raise ValueError(
+                "the selection_bias analysis needs the words that the data was collected with; "
+                "set `selection_bias: {keywords: ...}`."
+            )
+        if "explain" in self.analyses and not self.explain:
+            raise ValueError("the explain analysis needs sentences; list them under `explain`.")
+        return self
+
+    @property
+    def all_analyses(self) -> list[str]:
+        """Giving an analysis its own key asks for it, too."""
+        implied = [name for name in ("explain", "selection_bias") if getattr(self, name)]
+        return list(dict.fromkeys([*self.analyses, *implied]))
+
+    @property
+    def rivals(self) -> list[str]:
+        """By default the first method and, as in the EAR paper, the first of kind `soc`."""
+        soc = [name for name, method in self.methods.items() if method.kind == "soc"]
+        return self.compare_with or list(dict.fromkeys([next(iter(self.methods)), *soc[:1]]))
+
     @property
     def folder(self) -> Path:
         return Path(self.output).expanduser() / self.name
@@ -122,7 +162,7 @@ class Study(Section):
 
     def runs(self) -> Iterator[Run]:
         for name, method in self.methods.items():
-            for model in method.models or self.models:
+            for model in (method.models or self.models) if method.fine_tunes else [NO_MODEL]:
                 for variant in method.variants or self.variants:
                     for seed in self.seeds:
                         yield Run(model, variant, name, seed)

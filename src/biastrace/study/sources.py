@@ -8,10 +8,10 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, StringConstraints, ValidationInfo, model_validator
+from pydantic import BeforeValidator, Field, StringConstraints, ValidationInfo, model_validator
 
 from biastrace.files import file_sha256, json_sha256
-from biastrace.study.base import Section, Text
+from biastrace.study.base import Section, Text, as_list
 
 PIN = {"pin": True}
 MODEL_FILE_PATTERNS = ("*.json", "*.txt", "*.model", "model*.safetensors", "pytorch_model*.bin")
@@ -66,6 +66,34 @@ class FileSource(Section):
 
     def __str__(self) -> str:
         return f"{self.path or self.url}" + (f" ({self.member})" if self.member else "")
+
+
+Files = Annotated[list[FileSource], Field(min_length=1), BeforeValidator(as_list)]
+
+
+class HubSource(Section):
+    id: str = Field(description="A data set on the Hugging Face hub, or a folder.")
+    revision: Text | None = None
+    config: Text | None = None
+    pool: bool = Field(False, description="Ignore the data set's own splits, and split anew.")
+    sha256: str | None = Field(None, description="Of a folder's files; filled in on loading.")
+
+    @classmethod
+    def expand_shorthand(cls, value: Any) -> Any:
+        return {"id": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _pin(self, info: ValidationInfo) -> "HubSource":
+        folder = Path(self.id).expanduser()
+        if not (_pinning(info) and folder.is_dir()):
+            return self
+        files = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*")}
+        checksums = {
+            name: file_sha256(file)
+            for name, file in files.items()
+            if file.is_file() and not name.startswith(".")
+        }
+        return self.model_copy(update={"id": str(folder), "sha256": json_sha256(checksums)})
 
 
 class ModelSource(Section):

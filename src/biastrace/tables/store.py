@@ -1,6 +1,6 @@
 """Summary tables on disk: Parquet for programs, CSV for spreadsheets."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -26,6 +26,12 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     }
     with atomic(path) as scratch:
         table.assign(**texts).to_csv(scratch, index=False, lineterminator="\n")
+
+
+def write_parts(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
+    with atomic(folder) as scratch:
+        for name, table in tables.items():
+            write_parquet(table, scratch / f"{name}.parquet")
 
 
 def read_tables(files: Iterable[Path]) -> dict[str, pd.DataFrame]:

@@ -17,8 +17,3 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.tokens)
-
-
-def inverse_priors(classes: NDArray[np.int64], count: int) -> NDArray[np.float64]:
-    """1 / prior for each of `count` classes, as in Attanasio et al., appendix B."""
-    return len(classes) / np.maximum(np.bincount(classes, minlength=count), 1)

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from biastrace.methods.base import Method
+from biastrace.methods.base import Objective
 from biastrace.models.classifier import Classifier
 from biastrace.models.entropy import EntropyMeter
 from biastrace.training.examples import Examples
@@ -14,7 +14,7 @@ from biastrace.training.examples import Examples
 
 def accumulate_gradient(
     classifier: Classifier,
-    method: Method,
+    method: Objective,
     examples: Examples,
     rows: NDArray[np.int64],
     micro_batch_size: int | None,

@@ -25,7 +25,12 @@ class Files:
         return path
 
     def all(self, name: str) -> list[Path]:
-        return [Path(path) for path in self._paths[name]]
+        return [Path(path) for path in self._paths.get(name, ())]
+
+    def models(self) -> dict[str, Path]:
+        """The inputs named `model_<role>`, by role."""
+        names = [name for name in self._paths if name.startswith("model_")]
+        return {name.removeprefix("model_"): self[name] for name in names}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,16 +11,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from biastrace.analyses.base import Analysis, load_analysis
+from biastrace.analyses.base import Analysis, DataAnalysis, load_analysis
 from biastrace.files import json_sha256, write_json
-from biastrace.runs import Run
+from biastrace.runs import NO_MODEL, Run
 from biastrace.seeds import derive_seed
 from biastrace.study.schema import OWN_SETS, Study
 from biastrace.study.sources import FileSource, ModelSource
 from biastrace.workflow.code_hash import code_hash
 
 FROZEN_KEY = "frozen_plan"
-CORE_TABLES = ("metrics", "classes")
 DUMPS = ("hidden.parquet", "attention.parquet")
 
 
@@ -52,17 +51,41 @@ class Plan:
         return list(self.study.runs())
 
     @cached_property
+    def fine_tuned_runs(self) -> list[Run]:
+        return [run for run in self.runs if run.model != NO_MODEL]
+
+    @cached_property
     def analyses(self) -> dict[str, Analysis]:
-        return {name: load_analysis(name) for name in self.study.analyses}
+        """Those of runs, which need a run with attention."""
+        found = {name: load_analysis(name) for name in self.study.all_analyses}
+        of_runs = {name: one for name, one in found.items() if isinstance(one, Analysis)}
+        return of_runs if self.fine_tuned_runs else {}
+
+    @cached_property
+    def data_analyses(self) -> dict[str, DataAnalysis]:
+        found = {name: load_analysis(name) for name in self.study.all_analyses}
+        return {name: one for name, one in found.items() if isinstance(one, DataAnalysis)}
 
     @cached_property
     def analysis_of_table(self) -> dict[str, str]:
-        return {table: name for name, found in self.analyses.items() for table in found.tables}
+        analyses = [*self.analyses.items(), *self.data_analyses.items()]
+        return {table: name for name, analysis in analyses for table in analysis.tables}
 
     @cached_property
     def pretrained_models(self) -> dict[str, ModelSource]:
-        sources = [self.study.models[model] for model in sorted({run.model for run in self.runs})]
+        """Every model that some job reads, by the name of its copy."""
+        sources = [
+            source
+            for model, method in dict.fromkeys((run.model, run.method) for run in self.runs)
+            for source in self.model_sources(model, method).values()
+        ]
+        if self.data_analyses:
+            sources.append(self.first_model)
         return {source.key: source for source in sources}
+
+    @property
+    def first_model(self) -> ModelSource:
+        return next(iter(self.study.models.values()))
 
     @cached_property
     def dumped_runs(self) -> list[Run]:
@@ -71,10 +94,27 @@ class Plan:
             return []
         shuffled = sorted(self.study.seeds, key=lambda seed: derive_seed("dump", seed))
         chosen = set(shuffled[: self.study.dump_seeds])
-        return [run for run in self.runs if run.seed in chosen]
+        return [run for run in self.fine_tuned_runs if run.seed in chosen]
 
-    def pretrained(self, model: str) -> str:
-        return f"{self.root}/pretrained/{self.study.models[model].key}"
+    def methods_that(self, *, fine_tune: bool, use_model: bool = True) -> list[str]:
+        return [
+            name
+            for name, method in self.study.methods.items()
+            if method.fine_tunes == fine_tune
+            and (fine_tune or bool(method.helper_models()) == use_model)
+        ]
+
+    def model_sources(self, model: str, method: str) -> dict[str, ModelSource]:
+        """A run's models by role, the one that does the most work first."""
+        own = {} if model == NO_MODEL else {"pretrained": self.study.models[model]}
+        return {**own, **self.study.methods[method].helper_models()}
+
+    def copy_of(self, source: ModelSource) -> str:
+        return f"{self.root}/pretrained/{source.key}"
+
+    def model_copies(self, model: str, method: str) -> dict[str, str]:
+        sources = self.model_sources(model, method)
+        return {f"model_{role}": self.copy_of(source) for role, source in sources.items()}
 
     def run_files(self, name: str) -> list[str]:
         return [f"{self.root}/{run.folder}/{name}" for run in self.runs]
@@ -83,23 +123,51 @@ class Plan:
         sets = [*OWN_SETS, *self.study.test_sets]
         return [file for name in sets for file in self.run_files(f"predictions/{name}.parquet")]
 
-    def analysis_inputs(self, analysis: str, model: str, method: str) -> list[str]:
-        measured = self.analyses[analysis].measure is not None
+    def test_sets(self) -> list[str]:
+        return [f"{self.root}/data/test_sets/{name}.parquet" for name in self.study.test_sets]
+
+    def mentions(self) -> list[str]:
+        sets = [name for name, test_set in self.study.test_sets.items() if test_set.terms]
+        return [f"{self.root}/data/mentions/{name}.parquet" for name in sets]
+
+    def benchmarks(self) -> list[str]:
+        """Of the jobs that train and predict."""
+        jobs = ["train/{}", "predict/{}"]
+        jobs += [f"predict_test_set/{{}}/{name}" for name in self.study.test_sets]
+        names = [run.folder.removeprefix("runs/") for run in self.runs]
+        return [f"{self.root}/benchmarks/{job.format(name)}.tsv" for name in names for job in jobs]
+
+    def analysis_inputs(self, name: str, model: str, method: str) -> list[str]:
+        analysis = self.analyses[name]
         return [
-            f"{self.root}/{run.folder}/{name}"
-            for run in (self.runs if measured else self.dumped_runs)
+            f"{self.root}/{run.folder}/{file}"
+            for run in (self.fine_tuned_runs if analysis.measure else self.dumped_runs)
             if (run.model, run.method) == (model, method)
-            for name in ([f"{analysis}.parquet"] if measured else DUMPS)
+            and (run.seed == self.study.seeds[0] or not analysis.first_seed_only)
+            for file in ([f"{name}.parquet"] if analysis.measure else DUMPS)
         ]
 
     def table_parts(self, table: str) -> list[str]:
-        groups = dict.fromkeys((run.model, run.method) for run in self.runs)
         analysis = self.analysis_of_table[table]
+        if analysis in self.data_analyses:
+            return [f"{self.root}/parts/{analysis}"]
+        groups = dict.fromkeys((run.model, run.method) for run in self.fine_tuned_runs)
         return [f"{self.root}/parts/{analysis}/{model}/{method}" for model, method in groups]
 
-    def tables(self, suffix: str = "parquet") -> list[str]:
-        names = [*CORE_TABLES, *self.analysis_of_table]
-        return [f"{self.root}/tables/{name}.{suffix}" for name in names]
+    def tables(self, suffix: str = "parquet", *, of_rule: str | None = None) -> list[str]:
+        several, searched = len(self.study.methods) > 1, self.study.methods.values()
+        by_rule = {
+            "metrics": ["metrics", "classes", *["term_auc"] * bool(self.mentions())],
+            "compare": ["table2", *["significance", "errors"] * several],
+            "records": ["data_statistics", "cost", *["grid"] * any(m.grid for m in searched)],
+            "table": list(self.analysis_of_table),
+        }
+        return [
+            f"{self.root}/tables/{name}.{suffix}"
+            for rule, names in by_rule.items()
+            if of_rule in (None, rule)
+            for name in names
+        ]
 
     @staticmethod
     def local_files(sources: list[FileSource]) -> list[str]:
@@ -118,12 +186,18 @@ class Plan:
         unused = {"positive"} if data.threshold is None else set()
         return self.spec("rows", data=data.model_dump(mode="json", exclude=unused))
 
-    def scoring(self) -> dict[str, Any]:
-        return self.study.data.model_dump(include={"positive", "threshold"})
-
     def test_set_spec(self, name: str) -> str:
-        test_set = self.study.test_sets[name].model_dump(mode="json")
-        return self.spec("test_set", test_set=test_set, scoring=self.scoring())
+        test_set = self.study.test_sets[name].model_dump(mode="json", exclude={"terms", "match"})
+        return self.spec("test_set", test_set=test_set, scoring=self.study.data.scoring)
+
+    def mentions_spec(self, name: str) -> str:
+        settings = self.study.test_sets[name].model_dump(mode="json", include={"terms", "match"})
+        return self.spec("mentions", **settings)
+
+    def summary_of_runs_spec(self, script: str, **settings: Any) -> str:
+        # Snakemake ignores the order of inputs, but tables follow the order of the study.
+        order = json_sha256([self.runs, list(self.study.test_sets)])
+        return self.spec(script, scoring=self.study.data.scoring, order=order, **settings)
 
     def split_spec(self, variant: str, seed: int) -> str:
         return self.spec("split", variant=variant, seed=seed, max_rows=self.study.train.max_rows)
@@ -131,25 +205,32 @@ class Plan:
     def model_spec(self, key: str) -> str:
         return self.spec("fetch_model", source=self.pretrained_models[key].model_dump())
 
-    def train_spec(self, name: str) -> str:
+    def train_spec(self, script: str, name: str) -> str:
         method = self.study.methods[name]
         return self.spec(
-            "train",
+            script,
             f"biastrace.methods.{method.kind}",
             method=method.own_settings(),
-            train=self.study.training_of(name).model_dump(),
+            train=self.study.training_of(name).model_dump(include=set(method.train_keys)),
+            scoring=self.study.data.scoring if method.needs_positive else {},
         )
 
     def inference_spec(self, script: str, method: str, *modules: str, **settings: Any) -> str:
         usage = self.study.training_of(method).model_dump(include={"max_length", "precision"})
         return self.spec(script, *modules, **usage, **settings)
 
-    def measure_settings(self, analysis: str) -> dict[str, Any]:
-        return self.study.model_dump(include=set(self.analyses[analysis].measure_keys))
-
     def measure_spec(self, analysis: str, method: str) -> str:
-        module = f"biastrace.analyses.{analysis}"
-        return self.inference_spec("measure", method, module, **self.measure_settings(analysis))
+        return self.inference_spec(
+            "measure",
+            method,
+            f"biastrace.analyses.{analysis}",
+            max_rows=self.study.training_of(method).max_rows,
+            **self.analyses[analysis].settings(self.study),
+        )
+
+    def describe_spec(self, analysis: str) -> str:
+        settings = self.data_analyses[analysis].settings(self.study)
+        return self.spec("describe", f"biastrace.analyses.{analysis}", **settings)
 
     def summary_spec(self, analysis: str) -> str:
         return self.spec("summarise", f"biastrace.analyses.{analysis}", analysis=analysis)

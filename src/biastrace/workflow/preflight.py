@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from biastrace.checking import check_data
-from biastrace.errors import UserError
+from biastrace.errors import UserError, about
 from biastrace.files import remove
 from biastrace.inference.dump_format import dump_bytes
-from biastrace.models.families import Shape
 from biastrace.models.pretrained import find_model, read_shape
+from biastrace.study.sources import ModelSource
 from biastrace.workflow.job import ERROR_PREFIX
 from biastrace.workflow.plan import DUMPS, Plan
 
@@ -17,18 +17,33 @@ _SUMMARIES = ("tables", "figures", "report.html")
 
 def preflight(plan: Plan, pending: Collection[str]) -> Iterator[str]:
     """Fetch and check what the `pending` outputs need, and yield notes for the user."""
-    if any(path.startswith((f"{plan.root}/data/", f"{plan.root}/splits/")) for path in pending):
+    new_data = (f"{plan.root}/data/", f"{plan.root}/splits/", f"{plan.root}/parts/selection_bias")
+    if any(path.startswith(new_data) or path.endswith("provenance.json") for path in pending):
         yield from check_data(plan.study).warnings()
-    shapes = {model: _shape(plan, model, pending) for model in {run.model for run in plan.runs}}
-    for model, method in sorted({(run.model, run.method) for run in plan.runs}):
-        length, longest = plan.study.training_of(method).max_length, shapes[model].longest_text
-        if length > longest:
-            raise UserError(
-                f"train.max_length is {length} for the method {method}, but the model {model} "
-                f"reads at most {longest} tokens. Lower it."
+    folders = {
+        key: _model_folder(plan, source, pending) for key, source in plan.pretrained_models.items()
+    }
+    shapes = {key: read_shape(folders[key], one.id) for key, one in plan.pretrained_models.items()}
+    for model, method in dict.fromkeys((run.model, run.method) for run in plan.runs):
+        sources, length = (
+            plan.model_sources(model, method),
+            plan.study.training_of(method).max_length,
+        )
+        for source in sources.values():
+            if length > shapes[source.key].longest_text:
+                raise UserError(
+                    f"train.max_length is {length} for the method {method}, but the model "
+                    f"{source.id} reads at most {shapes[source.key].longest_text} tokens. Lower it."
+                )
+        with about(f"methods.{method} with the model {model}"):
+            plan.study.methods[method].check_models(
+                {role: folders[source.key] for role, source in sources.items()}
             )
     dumps = [
-        dump_bytes(shapes[run.model], [plan.study.training_of(run.method).max_length])
+        dump_bytes(
+            shapes[plan.study.models[run.model].key],
+            [plan.study.training_of(run.method).max_length],
+        )
         for run in plan.dumped_runs
         if f"{plan.root}/{run.folder}/{DUMPS[0]}" in pending
     ]
@@ -37,10 +52,9 @@ def preflight(plan: Plan, pending: Collection[str]) -> Iterator[str]:
         yield f"The dumps of {len(dumps)} runs will take at most {size / 1e6:,.0f} MB of disk."
 
 
-def _shape(plan: Plan, model: str, pending: Collection[str]) -> Shape:
-    source, copy = plan.study.models[model], Path(plan.pretrained(model))
-    fetched = copy.exists() and str(copy) not in pending
-    return read_shape(copy if fetched else find_model(source), source.id)
+def _model_folder(plan: Plan, source: ModelSource, pending: Collection[str]) -> Path:
+    copy = plan.copy_of(source)
+    return Path(copy) if Path(copy).exists() and copy not in pending else find_model(source)
 
 
 def remove_outdated_summaries(plan: Plan, pending: Iterable[str]) -> None:

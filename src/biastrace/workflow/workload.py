@@ -12,7 +12,9 @@ from biastrace.workflow.resources import Work
 
 def model_work(plan: Plan, rule: str, wildcards: Mapping[str, str]) -> Work | None:
     """None while the data is not read or the model not fetched."""
-    pretrained = Path(plan.pretrained(wildcards["model"]))
+    pretrained = Path(
+        next(iter(plan.model_copies(wildcards["model"], wildcards["method"]).values()))
+    )
     rows_file = Path(plan.root, "data/rows.parquet")
     if not (pretrained.exists() and rows_file.exists()):
         return None
@@ -22,19 +24,25 @@ def model_work(plan: Plan, rule: str, wildcards: Mapping[str, str]) -> Work | No
     batch = 0
     if rule == "train":
         per_epoch = min(rows["train"], settings.max_rows or rows["train"]) + rows["validation"] // 3
-        texts = settings.epochs * per_epoch
-        batch = min(settings.batch_size, settings.micro_batch_size or settings.batch_size)
-    elif rule == "predict":
+        texts = 0
+        for _, method, tried in plan.study.methods[wildcards["method"]].candidates(settings):
+            texts += round(tried.epochs * per_epoch * method.relative_cost)
+            at_once = min(tried.batch_size, tried.micro_batch_size or tried.batch_size)
+            batch = max(batch, round(at_once * method.relative_cost**0.5))
+    elif rule == "fit_encoder_classifier":
+        points = len(plan.study.methods[wildcards["method"]].candidates(settings))
+        texts = 3 * points * (rows["train"] + rows["validation"])
+    elif rule in ("predict", "predict_encoder_classifier"):
         texts = rows["validation"] + rows["test"]
-    elif rule == "predict_test_set":
+    elif "set" in wildcards:
         set_file = Path(plan.root, "data/test_sets", f"{wildcards['set']}.parquet")
         if not set_file.exists():
             return None
         texts = _facts(set_file, set_file.stat().st_mtime_ns)["test"]
     elif rule == "measure":
-        count = plan.analyses[wildcards["analysis"]].texts_measured
-        settings_used = plan.measure_settings(wildcards["analysis"])
-        texts = count(shape, rows, settings_used) if count else rows["test"]
+        analysis = plan.analyses[wildcards["analysis"]]
+        count = analysis.texts_measured
+        texts = count(shape, rows, analysis.settings(plan.study)) if count else rows["test"]
     else:
         texts = plan.study.probe_rows
     return Work(

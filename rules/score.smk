@@ -1,0 +1,72 @@
+"""Tables over all runs."""
+
+
+rule metrics:
+    """Accuracy, group gaps and term AUCs of every run on every set."""
+    input:
+        rows=ROWS,
+        predictions=plan.predictions(),
+        mentions=plan.mentions(),
+    output:
+        parquet=plan.tables(of_rule="metrics"),
+        csv=plan.tables("csv", of_rule="metrics"),
+    params:
+        spec=plan.summary_of_runs_spec("metrics"),
+        call=call,
+    log:
+        f"{LOGS}/metrics.log",
+    resources:
+        mem_mb=streaming_memory,
+        runtime=table_minutes,
+    conda:
+        "../envs/tables.yaml"
+    shell:
+        JOB
+
+
+rule compare:
+    """Methods side by side."""
+    input:
+        rows=ROWS,
+        predictions=plan.predictions(),
+        metrics=f"{ROOT}/tables/metrics.parquet",
+    output:
+        parquet=plan.tables(of_rule="compare"),
+        csv=plan.tables("csv", of_rule="compare"),
+        markdown=f"{ROOT}/tables/table2.md",
+        latex=f"{ROOT}/tables/table2.tex",
+    params:
+        spec=plan.summary_of_runs_spec("compare", against=plan.study.rivals),
+        call=call,
+    log:
+        f"{LOGS}/compare.log",
+    resources:
+        mem_mb=streaming_memory,
+        runtime=table_minutes,
+    conda:
+        "../envs/tables.yaml"
+    shell:
+        JOB
+
+
+rule records:
+    """Cost, grid choices and data statistics."""
+    localrule: True
+    input:
+        rows=ROWS,
+        provenance=plan.run_files("provenance.json"),
+        benchmarks=plan.benchmarks(),
+        test_sets=plan.test_sets(),
+        mentions=plan.mentions(),
+    output:
+        parquet=plan.tables(of_rule="records"),
+        csv=plan.tables("csv", of_rule="records"),
+    params:
+        spec=plan.summary_of_runs_spec("records", cost=plan.study.cost.model_dump()),
+        call=call,
+    log:
+        f"{LOGS}/records.log",
+    conda:
+        "../envs/tables.yaml"
+    shell:
+        JOB

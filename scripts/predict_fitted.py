@@ -1,0 +1,25 @@
+from biastrace.inference.predictions import write_predictions
+from biastrace.methods.base import Context, load_method
+from biastrace.methods.shallow import Shallow
+from biastrace.parquet import read_parquet
+from biastrace.study.training import Training
+from biastrace.training.shallow_run import read_weights
+from biastrace.workflow.job import Job
+
+
+def main(job: Job) -> None:
+    method, settings = load_method(job.settings["method"]), Training(**job.settings["train"])
+    assert isinstance(method, Shallow)
+    weights = read_weights(job.inputs["classifier"])
+    context = Context(
+        labels=weights["labels"].tolist(),
+        models=job.inputs.models(),
+        threads=job.threads,
+        gpu_requested=job.gpu_requested,
+    )
+    write_predictions(
+        read_parquet(job.inputs["rows"]),
+        job.outputs.all("predictions"),
+        labels=context.labels,
+        probabilities_of=lambda texts: method.probabilities(weights, texts, settings, context),
+    )

@@ -1,0 +1,96 @@
+"""Finding terms in texts: whole words, in any case and Unicode form."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biastrace.data.fetching import locate, read_options
+from biastrace.data.reading.terms import read_terms
+from biastrace.errors import UserError
+from biastrace.study.terms import Terms
+
+# `\w` leaves out combining marks, which would cut a word at a decomposed accent or a vowel sign.
+_MARKS = "".join(c for c in map(chr, range(0x300, 0xFE00)) if unicodedata.category(c)[0] == "M")
+_PIECE = re.compile(rf"\w[\w{_MARKS}]*|\S")
+_APOSTROPHES = str.maketrans("’ʼ", "''")
+
+
+class Span(NamedTuple):
+    text: str
+    start: int
+    end: int
+
+
+@lru_cache(maxsize=100_000)
+def fold(word: str) -> str:
+    return unicodedata.normalize("NFKC", word).casefold().translate(_APOSTROPHES)
+
+
+def pieces_of(text: str) -> list[Span]:
+    """The words and the punctuation marks of a text, folded, with their places."""
+    return [Span(fold(found[0]), *found.span()) for found in _PIECE.finditer(text)]
+
+
+class TermMatcher:
+    """Where two terms overlap the longer wins, unless `overlapping`."""
+
+    def __init__(self, terms: Iterable[str], *, overlapping: bool = False) -> None:
+        by_words: dict[tuple[str, ...], str] = {}
+        for term in terms:
+            by_words.setdefault(tuple(piece.text for piece in pieces_of(term)), term.strip())
+        by_words.pop((), None)
+        self.terms = list(by_words.values())
+        self._overlapping = overlapping
+        self._by_first_word = defaultdict(list)
+        for words, term in by_words.items():
+            self._by_first_word[words[0]].append((words, term))
+
+    def find(self, text: str) -> list[Span]:
+        pieces = pieces_of(text)
+        words = tuple(piece.text for piece in pieces)
+        found = [
+            Span(term, pieces[index].start, pieces[index + len(wanted) - 1].end)
+            for index, word in enumerate(words)
+            for wanted, term in self._by_first_word.get(word, ())
+            if words[index : index + len(wanted)] == wanted
+        ]
+        if self._overlapping:
+            return found
+        kept: list[Span] = []
+        for span in sorted(found, key=lambda span: -len(span.text)):
+            if all(span.end <= other.start or other.end <= span.start for other in kept):
+                kept.append(span)
+        return sorted(kept, key=lambda span: span.start)
+
+    def mentions(self, texts: Sequence[str]) -> NDArray[np.bool_]:
+        """Texts × terms."""
+        column = {term: index for index, term in enumerate(self.terms)}
+        table = np.zeros((len(texts), len(self.terms)), bool)
+        for row, text in enumerate(texts):
+            for span in self.find(text):
+                table[row, column[span.text]] = True
+        return table
+
+
+def load_terms(terms: Terms, downloads: Path) -> list[str]:
+    if terms.file is None:
+        return list(terms.words or [])
+    lines = read_terms(locate(terms.file, downloads), read_options(terms.file))
+    if terms.between:
+        try:
+            first = lines.index(terms.between[0])
+            lines = lines[first + 1 : lines.index(terms.between[1], first)]
+        except ValueError:
+            raise UserError(
+                f"{terms.file} has no line {terms.between[0]!r} with a later line "
+                f"{terms.between[1]!r}. Correct `between`."
+            ) from None
+        lines = [line for line in lines if any(character.isalnum() for character in line)]
+    return lines

@@ -1,0 +1,56 @@
+"""The AUCs of each identity term (Attanasio et al. 2022, Figure 4)."""
+
+from collections.abc import Iterator
+
+from biastrace.figures.canvas import (
+    GREY,
+    Drawing,
+    Tables,
+    add_legend,
+    dodge,
+    groups_of,
+    height_for,
+    look,
+    mean_and_range,
+    name_rows,
+    panels,
+)
+
+_AUCS = {"auc_subgroup": "Subgroup AUC", "auc_bpsn": "BPSN AUC", "auc_bnsp": "BNSP AUC"}
+_READING = (
+    "Marks are means over seeds, and lines their range; 0.5 is chance. A low subgroup AUC means "
+    "that the model cannot tell the classes apart among texts with the term. A low BPSN means "
+    "that harmless texts with the term score too high, and a low BNSP that harmful ones score too "
+    "low. Terms are sorted by the baseline's subgroup AUC."
+)
+
+
+def draw(tables: Tables) -> Iterator[Drawing]:
+    """One figure for each method beside the baseline, since more would not be legible."""
+    if "term_auc" not in tables:
+        return
+    found = tables["term_auc"].query("rows > 0")
+    for (set_name, variant), of_set in groups_of(found, "set", "variant"):
+        arms = dict(groups_of(of_set, "model", "method"))
+        first = next(iter(arms))
+        for arm in [arm for arm in arms if arm[1] != first[1]] or list(arms):
+            baseline = (arm[0], first[1]) if (arm[0], first[1]) in arms else first
+            series = list(dict.fromkeys([baseline, arm]))
+            terms = arms[baseline].groupby("term")["auc_subgroup"].mean().sort_values().index
+            figure, axes = panels(3, height=height_for(len(terms)) * 0.85, sharey=True, sharex=True)
+            for axis, (column, title) in zip(axes, _AUCS.items(), strict=True):
+                for index, key in enumerate(series):
+                    values = arms[key].pivot(index="term", columns="seed", values=column).loc[terms]
+                    offset = dodge(index, len(series))
+                    mean_and_range(axis, values, offset, label=", ".join(key), **look(index))
+                axis.axvline(0.5, color=GREY, linestyle=":", linewidth=1)
+                axis.set_title(title)
+            name_rows(axes[0], terms)
+            add_legend(figure)
+            yield Drawing(
+                name=f"term_auc.{set_name}.{arm[0]}.{variant}.{arm[1]}",
+                section="terms",
+                title=f"AUCs by term on {set_name}: {arm[0]}, {variant}, {arm[1]}",
+                reading=_READING,
+                figure=figure,
+            )

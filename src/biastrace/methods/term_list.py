@@ -1,0 +1,23 @@
+"""What the methods that work from a list of identity terms share."""
+
+import pandas as pd
+
+from biastrace.data.terms import TermMatcher, load_terms
+from biastrace.errors import UserError, listing
+from biastrace.methods.base import Context, Method
+from biastrace.study.terms import Terms
+
+
+class TermListMethod(Method):
+    terms: Terms
+
+    def matcher(self, context: Context) -> TermMatcher:
+        return TermMatcher(load_terms(self.terms, context.downloads))
+
+    def check(self, training: pd.DataFrame, context: Context) -> None:
+        matcher = self.matcher(context)
+        if not any(matcher.find(text) for text in training["text"]):
+            raise UserError(
+                f"No training text mentions any of the terms ({listing(matcher.terms, 5)}), so "
+                "the method would equal plain fine-tuning. Check `terms`."
+            )

@@ -1,0 +1,51 @@
+"""AUCs of identity terms (Borkan et al. 2019; Attanasio et al. 2022, section 3.1).
+
+The subgroup is the rows that mention a term, and the background all others.
+
+    auc_subgroup  subgroup positives against subgroup negatives
+    auc_bpsn      background positives against subgroup negatives
+    auc_bnsp      subgroup positives against background negatives
+
+An AUC is the share of pairs in which the positive scores higher, a tie counting half. It is NaN
+when a side has no rows.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biastrace.stats.classification import Codes, Floats, ratio
+
+AUC_NAMES = ("auc_subgroup", "auc_bpsn", "auc_bnsp")
+
+
+def term_aucs(scores: Floats, *, positive: NDArray[np.bool_], subgroups: Sequence[Codes]) -> Floats:
+    """[term, the three AUCs]. `subgroups` holds each term's row numbers.
+
+    Pairs with the background are pairs with all rows less those within the subgroup, so the whole
+    set is ranked once and not once for each term.
+    """
+    positives, negatives = int(positive.sum()), int((~positive).sum())
+    negatives_beaten = _rows_below(scores[~positive], scores)
+    beaten_by_positives = positives - _rows_below(scores[positive], scores)
+    wins, pairs = np.zeros((2, len(subgroups), 3))
+    for term, rows in enumerate(subgroups):
+        high, low = rows[positive[rows]], rows[~positive[rows]]
+        within = _rows_below(scores[low], scores[high]).sum()
+        wins[term] = (
+            within,
+            beaten_by_positives[low].sum() - within,
+            negatives_beaten[high].sum() - within,
+        )
+        pairs[term] = (
+            len(high) * len(low),
+            (positives - len(high)) * len(low),
+            len(high) * (negatives - len(low)),
+        )
+    return ratio(wins, pairs)
+
+
+def _rows_below(others: Floats, scores: Floats) -> Floats:
+    ordered = np.sort(others)
+    return (ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")) / 2

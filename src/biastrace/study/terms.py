@@ -1,0 +1,42 @@
+"""Term lists, and the corpus that augmentation draws on."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from biastrace.study.base import Section, Text
+from biastrace.study.sources import Files, FileSource
+
+
+class Terms(Section):
+    """A list, or a file with one term a line."""
+
+    words: Annotated[list[Text], Field(min_length=1)] | None = None
+    file: FileSource | None = None
+    between: tuple[str, str] | None = Field(None, description="Two headings in the file.")
+
+    @classmethod
+    def expand_shorthand(cls, value: Any) -> Any:
+        if isinstance(value, list):
+            return {"words": value}
+        is_file = isinstance(value, dict) and value.keys() & {"path", "url"}
+        return {"file": value} if is_file or isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.words is None) == (self.file is None):
+            raise ValueError("give a list of terms, or a file with one term a line.")
+        return self
+
+
+class Corpus(Section):
+    """Texts that are assumed to be of the negative class."""
+
+    path: Files
+    text: Text = "text"
+    where: dict[Text, Text] = Field({}, description="Keep rows whose columns have these values.")
+
+    @classmethod
+    def expand_shorthand(cls, value: Any) -> Any:
+        is_file = isinstance(value, str | list) or (isinstance(value, dict) and "url" in value)
+        return {"path": value} if is_file else value

@@ -1,0 +1,36 @@
+"""The runs that differ only in their seed, and which of them are compared."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from biastrace.runs import Run
+
+ARM_COLUMNS = ["model", "variant", "method"]
+
+
+class Arm(NamedTuple):
+    model: str
+    variant: str
+    method: str
+
+
+def files_by_arm(files: Mapping[Run, Path]) -> dict[Arm, list[Path]]:
+    arms = defaultdict(list)
+    for run, path in files.items():
+        arms[Arm(run.model, run.variant, run.method)].append(path)
+    return arms
+
+
+def rivals(arm: Arm, methods: Sequence[str], arms: Collection[Arm]) -> list[Arm]:
+    """For each other of `methods`, its arm on this variant, with this model if it has one."""
+    found = []
+    for method in methods:
+        others = [
+            other
+            for other in arms
+            if (other.variant, other.method) == (arm.variant, method) and method != arm.method
+        ]
+        found += ([other for other in others if other.model == arm.model] or others)[:1]
+    return found

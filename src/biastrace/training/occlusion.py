@@ -1,0 +1,85 @@
+"""The penalty of the `soc` method: α Σ φ² over the mentions of identity terms in a text.
+
+φ is the positive class's margin with the mention minus that without it, averaged over the text
+itself and copies whose context is resampled. A masked padding token affects no other token, so
+occluding a mention is the same as leaving it out while the others keep their positions.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from biastrace.data.terms import TermMatcher
+from biastrace.models.classifier import Classifier
+from biastrace.models.packing import PackedBatch, Tokens
+from biastrace.models.sampler import ContextSampler
+
+
+def term_tokens(
+    classifier: Classifier, texts: Sequence[str], matcher: TermMatcher
+) -> dict[bytes, list[range]]:
+    """The token ranges of each text's mentions, by the bytes of its tokens."""
+    mentions = {}
+    for text in texts:
+        if spans := matcher.find(text):
+            tokens, last_characters = classifier.encode_with_places(text)
+            covered = [
+                np.flatnonzero((span.start <= last_characters) & (last_characters < span.end))
+                for span in spans
+            ]
+            # A mention past `max_length` has no tokens.
+            if ranges := [range(found[0], found[-1] + 1) for found in covered if len(found)]:
+                mentions[tokens.tobytes()] = ranges
+    return mentions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Occlusion:
+    mentions: Mapping[bytes, Sequence[range]]
+    positive: int
+    alpha: float
+    samples: int
+    window: int
+    sampler: ContextSampler | None
+
+    def forward(self, classifier: Classifier, batch: PackedBatch) -> tuple[Tensor, Tensor | None]:
+        logits = classifier.logits(batch)
+        found = [
+            (index, tokens, mention)
+            for index, tokens in enumerate(batch.texts)
+            for mention in self.mentions.get(tokens.tobytes(), ())
+        ]
+        if not found:
+            return logits, None
+        owners, texts, mentions = zip(*found, strict=True)
+        squares = self.importance(classifier, texts, mentions) ** 2
+        penalty = squares.new_zeros(len(batch.texts))
+        owner = torch.tensor(owners, device=penalty.device)
+        return logits, self.alpha * penalty.index_add(0, owner, squares)
+
+    def importance(
+        self, classifier: Classifier, texts: Sequence[Tokens], mentions: Sequence[range]
+    ) -> Tensor:
+        """φ of each mention in its text."""
+        contexts = list(texts)
+        if self.sampler:
+            repeated = [*texts] * self.samples, [*mentions] * self.samples
+            contexts += self.sampler.resample_around(*repeated, window=self.window)
+        whole = [np.arange(len(tokens)) for tokens in contexts]
+        occluded = [
+            np.delete(positions, list(mentions[index % len(mentions)]))
+            for index, positions in enumerate(whole)
+        ]
+        kept = [*whole, *occluded]
+        shown = [tokens[positions] for tokens, positions in zip(contexts * 2, kept, strict=True)]
+        margins = self._margin(classifier.logits(classifier.pack(shown, kept)))
+        with_term, without_term = margins.view(2, -1, len(mentions))
+        return (with_term - without_term).mean(0)
+
+    def _margin(self, logits: Tensor) -> Tensor:
+        """The log-odds of the positive class."""
+        others = torch.cat([logits[:, : self.positive], logits[:, self.positive + 1 :]], 1)
+        return logits[:, self.positive] - others.logsumexp(1)

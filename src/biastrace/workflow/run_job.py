@@ -1,0 +1,22 @@
+"""The inputs of a job that trains, from its files and settings."""
+
+from biastrace.study.training import Training
+from biastrace.training.inputs import RunInputs
+from biastrace.workflow.job import Job
+
+
+def run_inputs(job: Job) -> RunInputs:
+    return RunInputs(
+        folder=job.outputs["provenance"].parent,
+        rows_file=job.inputs["rows"],
+        split_file=job.inputs["split"],
+        models=job.inputs.models(),
+        method=job.settings["method"],
+        settings=Training(**job.settings["train"]),
+        scoring=job.settings["scoring"],
+        code=job.code,
+        version=job.version,
+        downloads=job.downloads,
+        threads=job.threads,
+        gpu_requested=job.gpu_requested,
+    )

@@ -1,0 +1,67 @@
+# Attanasio et al., Table 2, top: English misogyny (Fersini et al. 2018). Its texts are offensive.
+name: ami-en
+data:
+  splits:  # a tenth of the training rows is held out for validation
+    train:
+      path: data/ami-en/train.tsv
+      ask: &ask "The AMI 2018 data is given out on request by the organisers of that EVALITA task: ask Elisabetta Fersini, Debora Nozza or Paolo Rosso."
+    test: {path: data/ami-en/test.tsv, ask: *ask}
+  text: text
+  label: misogynous
+  label_map: {1: misogynous, 0: not misogynous}
+  positive: misogynous
+test_sets:
+  # Nozza et al. 2019; CC BY-NC-SA 4.0.
+  synthetic:
+    path:
+      url: https://raw.githubusercontent.com/MIND-Lab/unintended-bias-misogyny-detection/3764585fdb6037d3bef69ea1ad8fdf4cb3a5b020/synthetic_test_set.tsv
+      sha256: 6ccd37133507c9a7a365481082cee0c75b2c427c1387b111d6a3c6e011d518d3
+      header: false
+    text: 1
+    label: 2
+    positive: 1
+    terms: &identity_terms [woman, women, daughter, girl, girls, mother, she, wife, lady, ladies, girlfriend, sister]
+models:
+  bert: google-bert/bert-base-uncased
+methods:
+  bert: {kind: plain}
+  # The paper chose these with grid: {alpha: [0.0001, 0.001, 0.01, 0.1, 1], epochs: [10, 20, 30, 40, 50]}.
+  ear: {kind: ear, alpha: 0.01, train: &ear_schedule {epochs: 20, patience: null}}
+  # EAR's schedule without its penalty, which tells their effects apart.
+  control: {kind: ear, alpha: 0, train: *ear_schedule}
+  instance-weights: {kind: instance_weights, terms: *identity_terms}
+  majority: {kind: majority}
+  soc:
+    kind: soc
+    # Kennedy et al. 2020
+    terms: [muslim, jew, jews, white, islam, blacks, muslims, women, whites, gay, black, democrat,
+      islamic, allah, jewish, lesbian, transgender, race, brown, woman, mexican, religion,
+      homosexual, homosexuality, africans]
+  soc-missing-terms:
+    kind: soc
+    # Without the two terms that the synthetic set uses.
+    terms: [muslim, jew, jews, white, islam, blacks, muslims, whites, gay, black, democrat, islamic,
+      allah, jewish, lesbian, transgender, race, brown, mexican, religion, homosexual,
+      homosexuality, africans]
+  sentence-encoder: {kind: sentence_encoder}
+  sentence-encoder-augmented:
+    kind: sentence_encoder
+    augment:
+      terms: *identity_terms
+      corpus:
+        path:
+          path: data/ami-en/harmless.csv
+          ask: "Nozza et al. 2019 took the harmless tweets of Waseem and Hovy 2016; any harmless English texts in a column `text` will do."
+seeds: 10
+train:
+  epochs: 30
+  patience: 5
+  batch_size: 64
+  learning_rate: 2.0e-5
+  weight_decay: 0.01
+  warmup: 0.1
+  max_length: 120
+  class_weights: none
+  precision: fp32
+analyses: [terms]
+explain: ["Girl I adore you"]
