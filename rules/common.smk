@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
+from snakemake.utils import update_config
+
 from biastrace.errors import UserError
 from biastrace.study.base import NAME_PATTERN
 from biastrace.study.loading import parse_study, read_study_file
@@ -40,17 +42,12 @@ def load_plan():
         return Plan.thaw(config, HOME / "scripts")
     # No `configfile:` directive, because that would merge config.yaml into every other study.
     files = workflow.overwrite_configfiles or [HOME / "config.yaml"]
-    contents = [read_study_file(Path(file)) for file in files]
-    content = config if workflow.overwrite_configfiles else merged(contents[0], config)
+    # Nor Snakemake's `config`, whose YAML reader turns a label `no` into False.
+    content = {}
+    for layer in [*(read_study_file(Path(file)) for file in files), workflow.config_settings.config]:
+        update_config(content, layer)
     study = parse_study(content, ", ".join(os.path.relpath(file) for file in files))
     return Plan(study, HOME / "scripts")
-
-
-def merged(base, overrides):
-    from snakemake.utils import update_config
-
-    update_config(base, overrides)
-    return base
 
 
 with one_message():

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from biastrace.data.fetching import locate
-from biastrace.data.rows import read_files
+from biastrace.data.sources import read_files
 from biastrace.errors import UserError
 from biastrace.study.sources import PIN, FileSource
 

@@ -52,7 +52,7 @@ def specs(plan):
         plan.split_spec("original", 0),
         plan.report_spec(),
         plan.runs,
-        *map(plan.train_spec, plan.study.methods),
+        *(plan.train_spec("train", method) for method in plan.study.methods),
         *map(plan.model_spec, plan.pretrained_models),
         *map(plan.test_set_spec, plan.study.test_sets),
         *(plan.measure_spec("ablation", method) for method in plan.study.methods),

@@ -14,7 +14,7 @@ from biastrace.methods.base import load_method
 from biastrace.models.classifier import Classifier
 from biastrace.seeds import random_stream
 from biastrace.study.training import Training
-from biastrace.training.examples import Examples, inverse_priors
+from biastrace.training.examples import Examples
 from biastrace.training.loop import FineTuning, learning_rate_factor
 from biastrace.training.loss import accumulate_gradient, validate
 from biastrace.training.resume import ResumeStore
@@ -53,7 +53,7 @@ def stock(checkpoint):
 
 @pytest.fixture
 def examples(ours):
-    weights = inverse_priors(CLASSES, 3)[CLASSES]
+    weights = (len(CLASSES) / np.bincount(CLASSES))[CLASSES]
     return Examples(tokens=ours.encode(TEXTS), classes=CLASSES, weights=weights)
 
 

@@ -7,7 +7,7 @@ from biastrace.analyses.base import Analysis, MeasureInput, SummaryInput
 from biastrace.data.sampling import sample_of_test_rows
 from biastrace.parquet import read_parquet
 from biastrace.runs import RUN_COLUMNS
-from biastrace.stats.classification import class_f1, confusion
+from biastrace.stats.classification import class_f1, confusion, defined_mean
 from biastrace.tables.composition import class_codes, class_composition, grouped_rows
 
 
@@ -31,15 +31,18 @@ def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
     composition = class_composition(given.rows)
     labels = list(composition.index)
     rows_by_id = given.rows.set_index("row_id")[["label", "group"]]
+    ids = read_parquet(next(iter(given.runs.values())) / "ablation.parquet")["row_id"].unique()
+    rows = rows_by_id.loc[ids].reset_index()
+    true, grouped = class_codes(rows["label"], labels), grouped_rows(rows, labels)
     parts = []
     for run, folder in given.runs.items():
         for head, predictions in read_parquet(folder / "ablation.parquet").groupby("head"):
-            rows = rows_by_id.loc[predictions["row_id"]]
-            predicted = class_codes(predictions["predicted"], labels)
-            true = class_codes(rows["label"], labels)
+            in_order = predictions.set_index("row_id").loc[ids]
+            predicted = class_codes(in_order["predicted"], labels)
             scores = {
                 "f1": class_f1(confusion(true=true, predicted=predicted, classes=len(labels))),
-                "eo": grouped_rows(rows, labels).gaps(predicted).eo,
+                "eo": grouped.gaps(predicted).eo,
+                "eo_chance": defined_mean(grouped.chance_gaps(predicted).eo.T),
             }
             parts.append(pd.DataFrame({**run._asdict(), "head": head, "label": labels, **scores}))
     ablation = pd.concat(parts, ignore_index=True)

@@ -1,5 +1,6 @@
 """From a YAML file to a checked study, or to one message about its first mistakes."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,24 +14,37 @@ from biastrace.study.schema import Study
 from biastrace.study.sources import PIN
 
 
-class _NoRepeatedKeys(yaml.SafeLoader):
-    """YAML lets the last of two equal keys win, which would drop a method without a word."""
+class _StudyLoader(yaml.SafeLoader):
+    """YAML without its silent rewrites: `no` and `010` stay text, and no key may repeat."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if (value := self.construct_object(key)) in seen:
                     raise yaml.MarkedYAMLError(
                         problem=f"the key {key.value!r} is given twice", problem_mark=key.start_mark
                     )
-                seen.add(key.value)
+                seen.add(value)
         return super().construct_mapping(node, deep)
+
+    def boolean_or_text(self, node: yaml.ScalarNode) -> bool | str:
+        text: str = node.value
+        return {"true": True, "false": False}.get(text.lower(), text)
+
+    def integer_or_text(self, node: yaml.ScalarNode) -> int | str:
+        text: str = node.value
+        return int(text) if re.fullmatch(r"[+-]?(0|[1-9](_?\d)*)", text) else text
+
+
+_StudyLoader.add_constructor("tag:yaml.org,2002:bool", _StudyLoader.boolean_or_text)
+_StudyLoader.add_constructor("tag:yaml.org,2002:int", _StudyLoader.integer_or_text)
+_StudyLoader.add_constructor("tag:yaml.org,2002:timestamp", _StudyLoader.construct_yaml_str)
 
 
 def read_study_file(path: Path) -> dict[str, Any]:
     try:
-        content = yaml.load(path.read_bytes(), Loader=_NoRepeatedKeys)
+        content = yaml.load(path.read_bytes(), Loader=_StudyLoader)
     except OSError as error:
         raise UserError(f"cannot read the study file {path}: {error.strerror}.") from error
     except yaml.MarkedYAMLError as error:

@@ -20,9 +20,9 @@ def write_table(table: pd.DataFrame, parquet: Path, *, rows_file: Path) -> None:
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """A text that a spreadsheet would run as a formula gets a leading apostrophe."""
     texts = {
-        str(name): column.str.replace(_FORMULA_START, "'", regex=True)
+        str(name): column.astype("str").str.replace(_FORMULA_START, "'", regex=True)
         for name, column in table.items()
-        if column.dtype == "str"
+        if not pd.api.types.is_numeric_dtype(column)
     }
     with atomic(path) as scratch:
         table.assign(**texts).to_csv(scratch, index=False, lineterminator="\n")
