@@ -19,3 +19,5 @@ dependencies:
       - scikit-learn==1.9.1
       - scipy==1.17.1
       - tqdm==4.70.2
+      - safetensors==0.8.0
+      - tokenizers==0.23.3

@@ -184,7 +184,13 @@ def test_a_checkpoint_is_a_stock_one(checkpoint):
 def test_predictions_keep_row_order_and_id2label_order(checkpoint, tmp_path):
     texts = [*TEXTS, TEXTS[1]]
     rows = pd.DataFrame({"row_id": range(8, 0, -1), "text": texts, "label": "a", "group": "f"})
-    write_predictions(load(checkpoint), rows.set_axis(range(50, 58)), tmp_path / "test.parquet")
+    classifier = load(checkpoint)
+    write_predictions(
+        rows.set_axis(range(50, 58)),
+        [tmp_path / "test.parquet"],
+        labels=classifier.labels,
+        probabilities_of=lambda texts: classifier.probabilities(classifier.encode(texts)),
+    )
     found = read_parquet(tmp_path / "test.parquet")
     expected = stock_model(checkpoint)(**padded(checkpoint, texts)).logits.softmax(-1).detach()
     assert found["row_id"].tolist() == rows["row_id"].tolist()

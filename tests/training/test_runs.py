@@ -20,6 +20,7 @@ from biastrace.parquet import read_parquet, write_parquet
 from biastrace.study.sources import PIN, ModelSource
 from biastrace.study.training import Training
 from biastrace.training import loop
+from biastrace.training.inputs import RunInputs
 from biastrace.training.resume import Interrupted, ResumeStore
 from biastrace.training.run import train_run
 from biastrace.workflow.job import run_logged
@@ -64,17 +65,17 @@ def train(tiny_bert, tmp_path_factory):
 
     def run(root, method=EAR, *, name="original/ear/seed0", device="cpu", code="1", **settings):
         folder = root / "runs" / "tiny" / name
-        train_run(
-            folder,
+        given = RunInputs(
+            folder=folder,
             rows_file=inputs / "rows.parquet",
             split_file=inputs / "split.parquet",
-            pretrained=inputs / "pretrained",
+            models={"pretrained": inputs / "pretrained"},
             method=method,
             settings=Training(**{**SETTINGS, **settings}),
-            device=torch.device(device),
             code=code,
             version="0",
         )
+        train_run(given, torch.device(device))
         return Result(folder)
 
     run.validation = rows[rows["split"] == "validation"]

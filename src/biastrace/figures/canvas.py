@@ -80,11 +80,12 @@ def shorten(text: str, most: int = 44) -> str:
 
 
 def add_legend(figure: Figure) -> None:
-    entries = {}
+    entries: dict[str, Any] = {}
     for axis in figure.axes:
         handles, labels = axis.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=min(4, len(entries)))
+    place: Any = "outside lower center"
+    figure.legend(entries.values(), entries, loc=place, ncols=min(4, len(entries)))
 
 
 def mean_and_range(axis: Axes, values: pd.DataFrame, offset: float = 0.0, **style: Any) -> None:

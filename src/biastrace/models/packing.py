@@ -27,7 +27,7 @@ class PackedBatch:
 
     def by_text(self, packed: Tensor) -> Tensor:
         """[T, ...] to [B, L, ...]. Slots past a text's end repeat a token and must be masked."""
-        return packed.index_select(0, self.sources).unflatten(0, tuple(self.real.shape))
+        return packed.index_select(0, self.sources).view(*self.real.shape, *packed.shape[1:])
 
     def repack(self, by_text: Tensor) -> Tensor:
         """[B, L, ...] to [T, ...]."""

@@ -66,12 +66,13 @@ def grid_view(grid: pd.DataFrame) -> View:
 
 def term_views(terms: pd.DataFrame, agreement: pd.DataFrame) -> list[View]:
     """Words that every seed has, by their mean over seeds."""
+    agreeing = agreement.set_index([*ARM_COLUMNS, "ranking"]).to_dict("index")
     views = []
     for arm, runs in terms.groupby(ARM_COLUMNS, sort=False):
         words = runs[runs.groupby("term")["seed"].transform("size") == runs["seed"].nunique()]
         means = words.groupby("term")[[*_RANKINGS, "document_share", "positive_share"]].mean()
         for ranking, name in _RANKINGS.items():
-            own = agreement.set_index([*ARM_COLUMNS, "ranking"]).loc[(*arm, ranking)]
+            own = agreeing[*arm, ranking]
             views.append(
                 View(
                     title=(

@@ -28,18 +28,21 @@ class _StudyLoader(yaml.SafeLoader):
                 seen.add(value)
         return super().construct_mapping(node, deep)
 
+    def text(self, node: yaml.ScalarNode) -> str:
+        return str(node.value)
+
     def boolean_or_text(self, node: yaml.ScalarNode) -> bool | str:
-        text: str = node.value
+        text = self.text(node)
         return {"true": True, "false": False}.get(text.lower(), text)
 
     def integer_or_text(self, node: yaml.ScalarNode) -> int | str:
-        text: str = node.value
+        text = self.text(node)
         return int(text) if re.fullmatch(r"[+-]?(0|[1-9](_?\d)*)", text) else text
 
 
 _StudyLoader.add_constructor("tag:yaml.org,2002:bool", _StudyLoader.boolean_or_text)
 _StudyLoader.add_constructor("tag:yaml.org,2002:int", _StudyLoader.integer_or_text)
-_StudyLoader.add_constructor("tag:yaml.org,2002:timestamp", _StudyLoader.construct_yaml_str)
+_StudyLoader.add_constructor("tag:yaml.org,2002:timestamp", _StudyLoader.text)
 
 
 def read_study_file(path: Path) -> dict[str, Any]:

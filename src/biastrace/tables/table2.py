@@ -16,7 +16,7 @@ _METRICS = {
     "f1_positive": "F1 positive",
 }
 # For each method compared against: the marks of p ≤ 0.01 and p ≤ 0.05.
-MARKS = ("●○", "▲△", "■□")
+MARKS = (("●", "○"), ("▲", "△"), ("■", "□"))
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     "±": r"$\pm$",

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from biastrace.errors import UserError
-from biastrace.methods.base import Method
+from biastrace.methods.base import Objective
 from biastrace.models.classifier import Classifier
 from biastrace.seeds import derive_seed, random_stream
 from biastrace.study.training import Training
@@ -66,7 +66,7 @@ class Progress:
 @dataclass(kw_only=True)
 class FineTuning:
     classifier: Classifier
-    method: Method
+    method: Objective
     settings: Training
     training: Examples
     validation: Examples

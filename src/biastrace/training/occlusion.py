@@ -76,8 +76,8 @@ class Occlusion:
         kept = [*whole, *occluded]
         shown = [tokens[positions] for tokens, positions in zip(contexts * 2, kept, strict=True)]
         margins = self._margin(classifier.logits(classifier.pack(shown, kept)))
-        with_term, without_term = margins.view(2, -1, len(mentions))
-        return (with_term - without_term).mean(0)
+        with_and_without = margins.view(2, -1, len(mentions))
+        return (with_and_without[0] - with_and_without[1]).mean(0)
 
     def _margin(self, logits: Tensor) -> Tensor:
         """The log-odds of the positive class."""

@@ -68,8 +68,8 @@ class Plan:
 
     @cached_property
     def analysis_of_table(self) -> dict[str, str]:
-        analyses = [*self.analyses.items(), *self.data_analyses.items()]
-        return {table: name for name, analysis in analyses for table in analysis.tables}
+        names = [*self.analyses, *self.data_analyses]
+        return {table: name for name in names for table in load_analysis(name).tables}
 
     @cached_property
     def pretrained_models(self) -> dict[str, ModelSource]:
