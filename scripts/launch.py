@@ -1,5 +1,6 @@
 """Starts one job: `launch.py LOG`, with its spec and its files as two JSON lines on stdin."""
 
+import gc
 import importlib.util
 import json
 import os
@@ -16,6 +17,15 @@ def import_library(package: Path) -> None:
         raise ImportError(f"there is no biastrace package in {package}")
     sys.modules["biastrace"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["biastrace"])
+
+
+def load_main(script: Path) -> Any:
+    """Collecting garbage while torch is imported, and again at exit, costs a third of the start."""
+    gc.disable()
+    main = runpy.run_path(str(script))["main"]
+    gc.freeze()
+    gc.enable()
+    return main
 
 
 def launch(spec: dict[str, Any], call: dict[str, Any], log: Path) -> int:
@@ -36,7 +46,7 @@ def launch(spec: dict[str, Any], call: dict[str, Any], log: Path) -> int:
         version=call["version"],
     )
     script = Path(__file__).with_name(f"{spec['script']}.py")
-    return run_logged(lambda: runpy.run_path(str(script))["main"](job), log)
+    return run_logged(lambda: load_main(script)(job), log)
 
 
 if __name__ == "__main__":
