@@ -1,0 +1,99 @@
+"""Planning and summarising a large study, and the term AUCs of a large test set.
+
+Run it on a quiet machine: `.venv/bin/python benchmarks/scale.py`. One real run is trained, and
+stands in for all 1,200 when the summaries are made.
+"""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from biastrace.parquet import write_parquet
+from biastrace.study.loading import parse_study
+from biastrace.tables.term_auc import score_terms
+
+SMALL_BERT = "google/bert_uncased_L-2_H-128_A-2"
+ONE_RUN = {
+    "name": "scale",
+    "data": {"synthetic": {"rows": 10_000}, "label": "occupation", "group": "gender"},
+    "variants": ["balanced"],
+    "models": {"a": SMALL_BERT},
+    "seeds": 1,
+    "train": {"epochs": 1, "max_rows": 600, "learning_rate": 1e-3},
+}
+SWEEP = {
+    **ONE_RUN,
+    "variants": ["balanced", "imbalanced"],
+    "models": {"a": SMALL_BERT, "b": SMALL_BERT},
+    "methods": {"plain": {"kind": "plain"}, "ear": {"kind": "ear"}, "ear2": {"kind": "ear"}},
+    "seeds": 100,
+}
+SUMMARY_RULES = ["metrics", "compare", "records", "summarise", "table", "figures", "report_page"]
+
+
+def run_study(folder: Path, study: dict[str, object], *options: str) -> tuple[float, float]:
+    """Seconds, and the peak memory in MB of the largest process."""
+    (folder / "study.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
+    command = [sys.executable, "-m", "biastrace", "run", "study.yaml", *options]
+    started = time.perf_counter()
+    with (folder / "output.txt").open("w") as output:
+        process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit((folder / "output.txt").read_text()[-3000:])
+    return time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+def copy_first_run(results: Path) -> None:
+    first = "a/balanced/plain/seed0"
+    for run in parse_study(SWEEP, "the sweep").runs():
+        name = run.folder.removeprefix("runs/")
+        if name != first:
+            shutil.copytree(results / "runs" / first, results / run.folder, copy_function=os.link)
+            for job in (results / "benchmarks/train", results / "benchmarks/predict"):
+                (job / name).parent.mkdir(parents=True, exist_ok=True)
+                os.link(job / f"{first}.tsv", job / f"{name}.tsv")
+
+
+def term_auc_seconds(folder: Path, rows: int = 76_564, terms: int = 50, runs: int = 10) -> float:
+    """For each run, from its predictions file, at the size of the madlibs set."""
+    rng = np.random.default_rng(0)
+    names = [f"term{number}" for number in range(terms)]
+    mentions = pd.DataFrame({"row_id": range(rows), "term": rng.choice(names, rows)})
+    write_parquet(mentions, folder / "set.parquet", {"terms": names})
+    labelled = pd.DataFrame({"row_id": range(rows), "label": rng.choice(["no", "yes"], rows)})
+    files = [
+        folder / f"m/original/plain/seed{seed}/predictions/set.parquet" for seed in range(runs)
+    ]
+    for file in files:
+        predictions = labelled.assign(probabilities=list(rng.dirichlet([1, 1], rows)))
+        write_parquet(predictions, file, {"labels": ["no", "yes"]})
+    started = time.perf_counter()
+    score_terms(files, [folder / "set.parquet"], "yes")
+    return (time.perf_counter() - started) / runs
+
+
+def main() -> None:
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        print(f"term AUCs, 76,564 rows × 50 terms: {term_auc_seconds(folder):.2f} s a run")
+        seconds, memory = run_study(folder, SWEEP, "-n")
+        print(f"planning 1,200 runs: {seconds:.0f} s, {memory:.0f} MB")
+        run_study(folder, ONE_RUN)
+        copy_first_run(folder / "results/scale")
+        seconds, memory = run_study(folder, SWEEP, "--allowed-rules", "all", *SUMMARY_RULES)
+        print(f"summarising 1,200 runs: {seconds:.0f} s, {memory:.0f} MB in the largest process")
+
+
+if __name__ == "__main__":
+    main()
