@@ -9,7 +9,7 @@ import pandas as pd
 
 from biastrace.analyses.base import DataAnalysis, DataInput
 from biastrace.data.fetching import locate
-from biastrace.data.terms import load_terms, pieces_of
+from biastrace.data.terms import fold, load_terms, pieces_of
 from biastrace.data.vectors import Vectors, embedding_vectors, read_vectors
 from biastrace.errors import UserError
 from biastrace.files import read_json
@@ -51,11 +51,13 @@ def describe(given: DataInput) -> dict[str, pd.DataFrame]:
 
     settings = SelectionBias.model_validate(given.settings)
     stop = frozenset(
-        ENGLISH_STOP_WORDS if settings.stop_words == "english" else settings.stop_words
+        ENGLISH_STOP_WORDS if settings.stop_words == "english" else map(fold, settings.stop_words)
     )
     texts = given.rows.loc[given.rows["split"] == "train", "text"]
     texts = texts.sample(min(len(texts), _MOST_TEXTS), random_state=0)
     documents = [content_words(text, stop) for text in texts]
+    if not any(documents):
+        raise UserError("selection_bias: the training texts hold nothing but stop words.")
     topics = topic_words(documents, topics=settings.topics, size=settings.topic_words)
     words = [word for topic in topics for word in topic]
     phrases = load_terms(settings.keywords, given.downloads)

@@ -1,6 +1,7 @@
 """The raw columns of a study's data, from whichever source it names."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,8 +15,10 @@ from biastrace.data.spelling import match_key
 from biastrace.data.splitting import SPLITS
 from biastrace.data.synthetic import invent_biographies
 from biastrace.errors import UserError, listing, suggest
-from biastrace.study.data import Columned, Data, Split
+from biastrace.study.data import Columned, Data, Join, Split
 from biastrace.study.sources import FileSource
+
+log = logging.getLogger(__name__)
 
 _SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -48,6 +51,10 @@ def read_files(
         read_columns(locate(file, downloads), columns, optional=others, options=read_options(file))
         for file in files
     ]
+    for name in others:
+        lacking = [file for file, table in zip(files, tables, strict=True) if name not in table]
+        if 0 < len(lacking) < len(files):
+            raise UserError(f"{lacking[0]} has no column {name!r}, as the files beside it do.")
     return pd.concat(tables, ignore_index=True)
 
 
@@ -65,17 +72,13 @@ def read_data(data: Data, downloads: Path) -> RawData:
                 f"data.split: {data.hub.id} has splits of its own. Drop `split`, or set "
                 "`pool: true` under `hub` to split it anew."
             )
-    elif data.splits:
-        given = {name: files for name in SPLITS if (files := getattr(data.splits, name))}
-        parts = {name: _joined(files, data, columns, downloads) for name, files in given.items()}
     else:
-        parts = {"": _joined(data.path or [], data, columns, downloads)}
+        given = {"": data.path or []}
+        if data.splits:
+            given = {name: files for name in SPLITS if (files := getattr(data.splits, name))}
+        parts = _joined_parts(given, data, columns, downloads)
     table = pd.concat(parts.values(), ignore_index=True)
-    for name in columns:
-        if name not in table:
-            raise UserError(
-                f"data: no source has a column {name!r}. {suggest(name, table.columns)}"
-            )
+    _require_columns(table, columns, "no source has a")
 
     splits = None
     if by_file:
@@ -86,32 +89,69 @@ def read_data(data: Data, downloads: Path) -> RawData:
     return RawData(table, splits, revision)
 
 
-def _joined(
-    files: Sequence[FileSource], data: Data, columns: list[str], downloads: Path
-) -> pd.DataFrame:
+def _require_columns(table: pd.DataFrame, columns: Sequence[str], complaint: str) -> None:
+    for name in columns:
+        if name not in table:
+            raise UserError(f"data: {complaint} column {name!r}. {suggest(name, table.columns)}")
+
+
+def _joined_parts(
+    given: Mapping[str, Sequence[FileSource]], data: Data, columns: list[str], downloads: Path
+) -> dict[str, pd.DataFrame]:
     """A column comes from the first file that has it. A row without a match gets none."""
     if not data.join:
-        return read_files(files, columns, downloads)
+        return {name: read_files(files, columns, downloads) for name, files in given.items()}
     wanted = list(dict.fromkeys([*columns, *(join.key for join in data.join)]))
-    table = read_files(files, [data.join[0].key], downloads, optional=wanted)
-    for join in data.join:
-        if join.key not in table:
-            raise UserError(f"data.join: no earlier file has the column {join.key!r}.")
-        their_key = join.their_key or join.key
-        missing = [name for name in wanted if name not in table]
-        other = read_files(join.path, [their_key], downloads, optional=missing)
-        other = other[other[their_key].notna()]
-        other.index = pd.Index(other[their_key].map(match_key))
-        if other.index.has_duplicates:
-            repeated = other.index[other.index.duplicated()].unique()
+    parts, used = {}, set()
+    for name, files in given.items():
+        table = read_files(files, [data.join[0].key], downloads, optional=wanted)
+        for number, join in enumerate(data.join):
+            missing = [column for column in wanted if column not in table]
+            added = _added_columns(table, join, missing, downloads)
+            table = table.assign(**added)
+            if added:
+                used.add(number)
+        _require_columns(table, columns, f"neither {files[0]} nor a joined file has a")
+        parts[name] = table
+    for number, join in enumerate(data.join):
+        if number not in used:
             raise UserError(
-                f"data.join: column {their_key!r} of {join.path[0]} repeats "
-                f"{listing(repeated, 3)}. Each key must have one row."
+                f"data.join: {join.path[0]} adds no column, since a column comes from the first "
+                "file that has it. Give the column a name of its own, or drop the file."
             )
-        keys = table[join.key].map(match_key, na_action="ignore")
-        for name in other.columns.intersection(missing):
-            table[name] = keys.map(other[name]).astype("str")
-    return table
+    return parts
+
+
+def _added_columns(
+    table: pd.DataFrame, join: Join, missing: list[str], downloads: Path
+) -> dict[str, "pd.Series[str]"]:
+    if join.key not in table:
+        raise UserError(f"data.join: no earlier file has the column {join.key!r}.")
+    their_key = join.their_key or join.key
+    other = read_files(join.path, [their_key], downloads, optional=missing)
+    other = other[other[their_key].notna()]
+    ours, theirs = _comparable_keys(table[join.key], other[their_key])
+    other.index = pd.Index(theirs)
+    if other.index.has_duplicates:
+        repeated = other.index[other.index.duplicated()].unique()
+        raise UserError(
+            f"data.join: column {their_key!r} of {join.path[0]} repeats "
+            f"{listing(repeated, 3)}. Each key must have one row."
+        )
+    names = other.columns.intersection(missing)
+    if len(names) and (unmatched := int((~ours.isin(other.index)).sum())):
+        log.warning(
+            f"data.join: {unmatched:,} of {len(ours):,} rows have no match in {join.path[0]}."
+        )
+    return {name: ours.map(other[name]).astype("str") for name in names}
+
+
+def _comparable_keys(*sides: "pd.Series[str]") -> list["pd.Series[str]"]:
+    """Case is ignored, unless it tells two keys of one file apart, as it can in ids."""
+    loose = [side.map(match_key, na_action="ignore") for side in sides]
+    cased = [side.str.strip().str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True) for side in sides]
+    differ = any(a.nunique() != b.nunique() for a, b in zip(loose, cased, strict=True))
+    return cased if differ else loose
 
 
 def _split_names(values: "pd.Series[str]", origin: str) -> "pd.Series[str]":

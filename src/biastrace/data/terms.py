@@ -35,7 +35,9 @@ def fold(word: str) -> str:
 
 def pieces_of(text: str) -> list[Span]:
     """The words and the punctuation marks of a text, folded, with their places."""
-    return [Span(fold(found[0]), *found.span()) for found in _PIECE.finditer(text)]
+    # Unicode counts this apostrophe as a letter, which would join it to the next word.
+    pieces = _PIECE.finditer(text.replace("\u02bc", "'"))
+    return [Span(fold(found[0]), *found.span()) for found in pieces]
 
 
 class TermMatcher:
@@ -93,4 +95,6 @@ def load_terms(terms: Terms, downloads: Path) -> list[str]:
                 f"{terms.between[1]!r}. Correct `between`."
             ) from None
         lines = [line for line in lines if any(character.isalnum() for character in line)]
+        if not lines:
+            raise UserError(f"{terms.file} has no terms between those lines. Correct `between`.")
     return lines

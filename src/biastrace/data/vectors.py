@@ -1,6 +1,8 @@
 """Word vectors, from a fastText text file or from a model's input embeddings."""
 
 import gzip
+import re
+import zlib
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -8,36 +10,56 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from biastrace.data.terms import fold
 from biastrace.errors import UserError
 
 Vectors = dict[str, NDArray[np.float64]]
 
+# Not `\s`: fastText's words can hold no-break spaces.
+_ENTRY = re.compile(r"[ \t]*([^ \t\n]+)[ \t]")
+
 
 def read_vectors(path: Path, words: Collection[str]) -> Vectors:
-    """Lines of a word and its numbers. A word in another case serves if the exact one is absent."""
+    """Lines of a word and its numbers, after an optional header of two counts.
+
+    `words` are folded. A word in another case or Unicode form serves if the exact one is absent.
+    """
     found: Vectors = {}
+    exact, width = set(), None
     try:
         with path.open("rb") as probe:
             opener: Any = gzip.open if probe.read(2) == b"\x1f\x8b" else open
-        with opener(path, "rt", encoding="utf-8-sig", newline="\n") as lines:
-            for number, line in enumerate(lines):
-                word, _, numbers = line.partition(" ")
-                is_header = number == 0 and word.isdigit() and numbers.strip().isdigit()
-                key = word.casefold()
-                if key in words and not is_header and (word == key or key not in found):
-                    found[key] = np.array(numbers.split(), dtype=float)
-    except (ValueError, EOFError, gzip.BadGzipFile) as error:
+        with opener(path, "rt", encoding="utf-8-sig") as lines:
+            for number, line in enumerate(lines, 1):
+                if not (entry := _ENTRY.match(line)):
+                    continue
+                word, numbers = entry[1], line[entry.end() :]
+                if width is None:
+                    is_header = word.isdigit() and numbers.strip().isdigit()
+                    width = int(numbers) if is_header else len(np.array(numbers.split(), float))
+                    if is_header:
+                        continue
+                key = fold(word)
+                if key not in words or key in exact or (key in found and word != key):
+                    continue
+                found[key] = np.array(numbers.split(), dtype=float)
+                if len(found[key]) != width or not np.isfinite(found[key]).all():
+                    raise UserError(
+                        f"{path}, line {number}: {word!r} does not have {width} finite numbers. "
+                        "Download the file again."
+                    )
+                if word == key:
+                    exact.add(key)
+    except (ValueError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(
-            f"{path} is not a UTF-8 file of word vectors. Give fastText's .vec or .vec.gz file, "
-            "not its .bin."
+            f"{path} is not a whole UTF-8 file of word vectors. Give fastText's .vec or .vec.gz "
+            "file, not its .bin."
         ) from error
-    if len({len(vector) for vector in found.values()}) > 1:
-        raise UserError(f"{path} has vectors of different lengths. Download it again.")
     return found
 
 
 def embedding_vectors(model: Path, words: Collection[str]) -> Vectors:
-    """The mean input embedding of each word's pieces."""
+    """The mean input embedding of each word's pieces, if the vocabulary has them all."""
     from safetensors import safe_open
     from tokenizers import BertWordPieceTokenizer, Tokenizer
 
@@ -56,4 +78,10 @@ def embedding_vectors(model: Path, words: Collection[str]) -> Vectors:
         tokenizer = BertWordPieceTokenizer(str(model / "vocab.txt"))
     tokenizer.no_padding()
     pieces = {word: tokenizer.encode(word, add_special_tokens=False).ids for word in words}
-    return {word: table[ids].mean(0, dtype=np.float64) for word, ids in pieces.items() if ids}
+    # Unknown words share one embedding, so any two of them would be a perfect match.
+    unknown = {tokenizer.token_to_id(token) for token in ("[UNK]", "<unk>")}
+    return {
+        word: table[ids].mean(0, dtype=np.float64)
+        for word, ids in pieces.items()
+        if ids and unknown.isdisjoint(ids)
+    }

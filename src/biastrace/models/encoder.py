@@ -81,6 +81,19 @@ class Encoder:
             texts, positions=positions, first_position=self._first_position, device=self.device
         )
 
+    def pack_occluded(self, texts: Sequence[Tokens], hidden: Sequence[range]) -> PackedBatch:
+        """What a stock model sees when each text's `hidden` tokens are masked padding.
+
+        Such tokens affect no other, so they are left out. BERT counts their positions, and
+        RoBERTa skips them.
+        """
+        kept = [
+            np.delete(np.arange(len(tokens)), list(places))
+            for tokens, places in zip(texts, hidden, strict=True)
+        ]
+        shown = [tokens[places] for tokens, places in zip(texts, kept, strict=True)]
+        return self.pack(shown, None if self._family.positions_follow_padding else kept)
+
     def batches(self, texts: Sequence[Tokens]) -> Iterator[tuple[list[int], PackedBatch]]:
         """Batches for evaluation, each with the indices of its texts."""
         for indices in by_length(texts):

@@ -8,6 +8,8 @@ from biastrace.stats.classification import Codes, Floats, accuracy_measures
 SAMPLES = 1000
 SAMPLE_SHARE = 0.2
 _CELLS_AT_ONCE = 4_000_000
+# Means of equal scores can differ in their last bit, which would pass for a sure gain.
+_ROUNDING = 1e-12
 
 
 def draw_samples(rows: int) -> Codes:
@@ -34,4 +36,4 @@ def p_value(difference: float, sampled_differences: Floats) -> float:
     defined = sampled_differences[~np.isnan(sampled_differences)]
     if np.isnan(difference) or not len(defined):
         return np.nan
-    return 1.0 if difference <= 0 else float((defined > 2 * difference).mean())
+    return 1.0 if difference <= _ROUNDING else float((defined > 2 * difference + _ROUNDING).mean())

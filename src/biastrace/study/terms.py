@@ -26,6 +26,8 @@ class Terms(Section):
     def _one_source(self) -> Self:
         if (self.words is None) == (self.file is None):
             raise ValueError("give a list of terms, or a file with one term a line.")
+        if self.between and self.file is None:
+            raise ValueError("`between` names two headings of a `file`; drop it.")
         return self
 
 

@@ -1,8 +1,7 @@
 """The penalty of the `soc` method: α Σ φ² over the mentions of identity terms in a text.
 
 φ is the positive class's margin with the mention minus that without it, averaged over the text
-itself and copies whose context is resampled. A masked padding token affects no other token, so
-occluding a mention is the same as leaving it out while the others keep their positions.
+itself and copies whose context is resampled.
 """
 
 from collections.abc import Mapping, Sequence
@@ -68,14 +67,8 @@ class Occlusion:
         if self.sampler:
             repeated = [*texts] * self.samples, [*mentions] * self.samples
             contexts += self.sampler.resample_around(*repeated, window=self.window)
-        whole = [np.arange(len(tokens)) for tokens in contexts]
-        occluded = [
-            np.delete(positions, list(mentions[index % len(mentions)]))
-            for index, positions in enumerate(whole)
-        ]
-        kept = [*whole, *occluded]
-        shown = [tokens[positions] for tokens, positions in zip(contexts * 2, kept, strict=True)]
-        margins = self._margin(classifier.logits(classifier.pack(shown, kept)))
+        hidden = [range(0)] * len(contexts) + [*mentions] * (len(contexts) // len(mentions))
+        margins = self._margin(classifier.logits(classifier.pack_occluded(contexts * 2, hidden)))
         with_and_without = margins.view(2, -1, len(mentions))
         return (with_and_without[0] - with_and_without[1]).mean(0)
 
