@@ -15,6 +15,7 @@ from biastrace.errors import UserError
 from biastrace.study.base import NAME_PATTERN
 from biastrace.study.loading import parse_study, read_study_file
 from biastrace.workflow.code_hash import PACKAGE
+from biastrace.workflow.history import remember_start, require_records_for_changes
 from biastrace.workflow.job import ERROR_PREFIX
 from biastrace.workflow.plan import Plan
 from biastrace.workflow.preflight import (
@@ -47,7 +48,10 @@ def load_plan():
     for layer in [*(read_study_file(Path(file)) for file in files), workflow.config_settings.config]:
         update_config(content, layer)
     study = parse_study(content, ", ".join(os.path.relpath(file) for file in files))
-    return Plan(study, HOME / "scripts")
+    loaded = Plan(study, HOME / "scripts")
+    if not (workflow.dag_settings and workflow.dag_settings.forceall):
+        require_records_for_changes(loaded)
+    return loaded
 
 
 with one_message():
@@ -113,6 +117,7 @@ def start():
         for note in preflight(plan, pending):
             print(f"biastrace: {note}", file=sys.stderr)
     remove_outdated_summaries(plan, pending)
+    remember_start(plan, from_scratch=ROWS in pending)
     # A cluster job reads the config files when it starts. Hand it a copy that cannot change.
     workflow.config_settings.configfiles = [plan.freeze()]
 

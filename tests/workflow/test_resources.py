@@ -91,7 +91,9 @@ def test_a_gpu_is_booked_with_gpu_or_gres(asked, expected):
 def test_every_rule_that_runs_a_model_gets_a_gpu_from_the_profile():
     text = "\n".join(file.read_text() for file in REPOSITORY.glob("rules/*.smk"))
     rules = re.split(r"^\s*(?:use )?rule ", text, flags=re.MULTILINE)[1:]
-    model_rules = {rule.split(":")[0].split()[-1] for rule in rules if "envs/model.yaml" in rule}
+    model_rules = {
+        re.match(r"(?:\w+ as )?(\w+)", rule)[1] for rule in rules if "envs/model.yaml" in rule
+    }
     booked = yaml.safe_load((SLURM_PROFILE / "config.yaml").read_text())["set-resources"]
     assert "train" in model_rules
     assert model_rules <= booked.keys()

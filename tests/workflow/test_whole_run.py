@@ -97,7 +97,7 @@ def rules(jobs):
 
 def jobs_of(runs):
     names = ("train/{}", "predict/{}", "dump/{}", "measure/{}/ablation")
-    return {name.format(run) for name in names for run in runs}
+    return {name.format(run) for run in runs for name in names}
 
 
 def without_summaries(jobs):
@@ -271,6 +271,17 @@ def test_code_that_trains_nothing_reruns_no_training(project, module, old, new, 
 def test_training_code_reruns_the_runs_that_use_it(project, module, old, new, runs):
     with edited(project.folder / "src/biastrace" / module, old, new):
         assert without_summaries(project.planned()) == jobs_of(runs)
+
+
+def test_results_without_snakemakes_records_are_not_relabelled(project, tmp_path):
+    moved = Project(tmp_path / "project", project.study)
+    shutil.copytree(project.folder, moved.folder, ignore=shutil.ignore_patterns(".snakemake"))
+    assert "train/tiny/balanced/plain/seed1" in moved.planned(seeds=2)
+    methods = {**project.study["methods"], "ear": {"kind": "ear", "alpha": 0.5}}
+    refused = moved.run("-n", check=False, methods=methods)
+    assert refused.returncode != 0
+    assert "'methods.ear'" in refused.stdout
+    moved.run("-n", "--forceall", methods=methods)
 
 
 def test_a_failed_run_stops_no_other_and_leaves_no_summary(project, tmp_path):
