@@ -46,8 +46,10 @@ def draw(tables: Tables) -> Iterator[Drawing]:
                 offset, style = dodge(index, len(series)), look(order.index(key))
                 mean_and_range(axis, values, offset, label=", ".join(key), **style)
             axis.set_xlabel(title)
-            if column == "eo":
-                axis.set_xlim(left=-0.02 * axis.get_xlim()[1])
+            # One scale for all methods, so that their figures compare.
+            low, high = 0 if column == "eo" else classes[column].min(), classes[column].max()
+            margin = max(0.01, 0.04 * (high - low))
+            axis.set_xlim(low - margin, high + margin)
         name_rows(axes[0], names.values())
         add_legend(figure)
         reading = "Marks are means over seeds on the test rows, and lines their range."

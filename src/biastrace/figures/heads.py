@@ -81,7 +81,7 @@ def draw_amplitude(tables: Tables) -> Iterator[Drawing]:
         add_legend(figure)
         yield Drawing(
             name=f"amplitude.{method}",
-            section="heads",
+            section="amplitude",
             title=f"Amplitude against class share and ratio: {method}",
             reading=(
                 "Amplitude is a class's largest minus its smallest EO over the removed heads. "
@@ -94,6 +94,11 @@ def draw_amplitude(tables: Tables) -> Iterator[Drawing]:
 
 
 def _name_points(axis: Axes, points: pd.DataFrame, column: str) -> None:
-    axis.margins(x=0.15)
+    """A name that would print over an earlier one is left out."""
+    axis.margins(x=0.12)
+    width, height = np.ptp(axis.get_xlim()), np.ptp(axis.get_ylim())
+    named: list[tuple[float, float]] = []
     for label, x, y in zip(points["label"], points[column], points["mean"], strict=True):
-        axis.annotate(shorten(label, 20), (x, y), (4, 4), textcoords="offset points", fontsize=7)
+        if all(abs(x - a) > 0.2 * width or abs(y - b) > 0.04 * height for a, b in named):
+            named.append((x, y))
+            axis.annotate(shorten(label, 20), (x, y), (4, 4), textcoords="offset points", size=7)
