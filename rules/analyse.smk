@@ -110,7 +110,7 @@ rule table:
         parquet=f"{ROOT}/tables/{{table}}.parquet",
         csv=f"{ROOT}/tables/{{table}}.csv",
     params:
-        spec=plan.summary_of_runs_spec("table"),
+        spec=lambda w: plan.summary_of_runs_spec("table"),
         call=call,
     log:
         f"{LOGS}/table/{{table}}.log",

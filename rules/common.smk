@@ -49,7 +49,8 @@ def load_plan():
         update_config(content, layer)
     study = parse_study(content, ", ".join(os.path.relpath(file) for file in files))
     loaded = Plan(study, HOME / "scripts")
-    if not (workflow.dag_settings and workflow.dag_settings.forceall):
+    # The workflow learns its own options only after this file is read.
+    if not {"--forceall", "-F"} & set(sys.argv):
         require_records_for_changes(loaded)
     return loaded
 
@@ -71,6 +72,7 @@ os.environ.update(
     BIASTRACE_LAUNCH=str(plan.scripts / "launch.py"),
 )
 # `exec` lets SIGTERM reach the script; stdin has no limit on length and needs no quoting.
+# Give `spec` as a function, or Snakemake takes a `{word}` in the study for a wildcard.
 JOB = """exec "$BIASTRACE_PYTHON" -P "$BIASTRACE_LAUNCH" {log:q} <<'JOB'
 {params.spec}
 {params.call}

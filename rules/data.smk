@@ -8,7 +8,7 @@ rule rows:
     output:
         rows=ROWS,
     params:
-        spec=plan.rows_spec(),
+        spec=lambda w: plan.rows_spec(),
         call=call,
     log:
         f"{LOGS}/rows.log",
@@ -50,7 +50,7 @@ rule probe:
     output:
         probe=f"{ROOT}/data/probe.parquet",
     params:
-        spec=plan.spec("probe", probe_rows=plan.study.probe_rows),
+        spec=lambda w: plan.spec("probe", probe_rows=plan.study.probe_rows),
         call=call,
     log:
         f"{LOGS}/probe.log",

@@ -9,7 +9,7 @@ rule figures:
     output:
         figures=directory(f"{ROOT}/figures"),
     params:
-        spec=plan.spec("figures"),
+        spec=lambda w: plan.spec("figures"),
         call=call,
     log:
         f"{LOGS}/figures.log",
@@ -32,7 +32,7 @@ rule report_page:
     output:
         report=f"{ROOT}/report.html",
     params:
-        spec=plan.report_spec(),
+        spec=lambda w: plan.report_spec(),
         call=call,
     log:
         f"{LOGS}/report.log",

@@ -11,7 +11,7 @@ rule metrics:
         parquet=plan.tables(of_rule="metrics"),
         csv=plan.tables("csv", of_rule="metrics"),
     params:
-        spec=plan.summary_of_runs_spec("metrics"),
+        spec=lambda w: plan.summary_of_runs_spec("metrics"),
         call=call,
     log:
         f"{LOGS}/metrics.log",
@@ -36,7 +36,7 @@ rule compare:
         markdown=f"{ROOT}/tables/table2.md",
         latex=f"{ROOT}/tables/table2.tex",
     params:
-        spec=plan.summary_of_runs_spec("compare", against=plan.study.rivals),
+        spec=lambda w: plan.summary_of_runs_spec("compare", against=plan.study.rivals),
         call=call,
     log:
         f"{LOGS}/compare.log",
@@ -55,14 +55,14 @@ rule records:
     input:
         rows=ROWS,
         provenance=plan.run_files("provenance.json"),
-        benchmarks=plan.benchmarks(),
+        predictions=plan.predictions(),
         test_sets=plan.test_sets(),
         mentions=plan.mentions(),
     output:
         parquet=plan.tables(of_rule="records"),
         csv=plan.tables("csv", of_rule="records"),
     params:
-        spec=plan.summary_of_runs_spec("records", cost=plan.study.cost.model_dump()),
+        spec=lambda w: plan.records_spec(),
         call=call,
     log:
         f"{LOGS}/records.log",

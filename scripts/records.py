@@ -1,3 +1,5 @@
+from pathlib import Path
+
 from biastrace.study.reporting import Cost
 from biastrace.tables.records import cost_table, data_statistics, grid_table
 from biastrace.workflow.job import Job
@@ -7,8 +9,9 @@ from biastrace.workflow.summary_job import classes_of, write_declared
 def main(job: Job) -> None:
     inputs, (_, positive) = job.inputs, classes_of(job)
     provenance = inputs.all("provenance")
+    benchmarks = [Path(path) for path in job.settings["benchmarks"]]
     tables = {
-        "cost": cost_table(provenance, inputs.all("benchmarks"), Cost(**job.settings["cost"])),
+        "cost": cost_table(provenance, benchmarks, Cost(**job.settings["cost"])),
         "grid": grid_table(provenance),
         "data_statistics": data_statistics(
             inputs["rows"], inputs.all("test_sets"), inputs.all("mentions"), positive

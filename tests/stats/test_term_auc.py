@@ -1,6 +1,8 @@
 """Term AUCs against scikit-learn."""
 
+import os
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,13 +13,14 @@ from biastrace.data.terms import TermMatcher
 from biastrace.stats.term_auc import term_aucs
 from support import REPOSITORY
 
-SHARED = REPOSITORY.parent / "shared" / "data"
+DATA = Path(os.environ.get("BIASTRACE_DATA", REPOSITORY.parent / "shared" / "data"))
 
 
 def shared(name):
-    if not (SHARED / name).exists():
-        pytest.skip(f"needs ../shared/data/{name}")
-    return SHARED / name
+    found = next(DATA.rglob(Path(name).name), None)
+    if found is None:
+        pytest.skip(f"needs {Path(name).name} under the folder BIASTRACE_DATA")
+    return found
 
 
 def assert_equals_scikit_learn(positive, mentions):

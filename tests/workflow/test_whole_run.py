@@ -276,12 +276,23 @@ def test_training_code_reruns_the_runs_that_use_it(project, module, old, new, ru
 def test_results_without_snakemakes_records_are_not_relabelled(project, tmp_path):
     moved = Project(tmp_path / "project", project.study)
     shutil.copytree(project.folder, moved.folder, ignore=shutil.ignore_patterns(".snakemake"))
-    assert "train/tiny/balanced/plain/seed1" in moved.planned(seeds=2)
+    assert moved.planned() == set()
     methods = {**project.study["methods"], "ear": {"kind": "ear", "alpha": 0.5}}
     refused = moved.run("-n", check=False, methods=methods)
     assert refused.returncode != 0
-    assert "'methods.ear'" in refused.stdout
+    assert "'methods'" in refused.stdout
     moved.run("-n", "--forceall", methods=methods)
+
+
+def test_braces_in_the_study_are_no_wildcards(project):
+    assert "report" in project.planned(explain=["I am a {identity} person"])
+
+
+def test_deleted_benchmarks_retrain_nothing(project, tmp_path):
+    own = Project(tmp_path / "project", project.study)
+    shutil.copytree(project.folder, own.folder)
+    shutil.rmtree(own.results / "benchmarks")
+    assert own.planned(cost={"kilowatts": 1}) == {"records", "figures", "report"}
 
 
 def test_a_failed_run_stops_no_other_and_leaves_no_summary(project, tmp_path):
@@ -292,6 +303,7 @@ def test_a_failed_run_stops_no_other_and_leaves_no_summary(project, tmp_path):
         **project.study["methods"],
         "majority": {"kind": "majority", "variants": "balanced"},
     }
+    (own.results / "tables/term_auc.csv").write_text("of a test set that has been dropped")
     done = own.run("--cores", "1", "--prioritize", "train", check=False, methods=methods)
     assert done.returncode != 0
     assert "The loss became NaN" in done.stdout

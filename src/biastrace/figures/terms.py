@@ -20,7 +20,7 @@ _AUCS = {"auc_subgroup": "Subgroup AUC", "auc_bpsn": "BPSN AUC", "auc_bnsp": "BN
 _READING = (
     "Marks are means over seeds, and lines their range; 0.5 is chance. A low subgroup AUC means "
     "that the model cannot tell the classes apart among texts with the term. A low BPSN means "
-    "that harmless texts with the term score too high, and a low BNSP that harmful ones score too "
+    "that negative texts with the term score too high, and a low BNSP that positive ones score too "
     "low. Terms are sorted by the baseline's subgroup AUC."
 )
 
@@ -33,7 +33,10 @@ def draw(tables: Tables) -> Iterator[Drawing]:
     for (set_name, variant), of_set in groups_of(found, "set", "variant"):
         arms = dict(groups_of(of_set, "model", "method"))
         first = next(iter(arms))
-        for arm in [arm for arm in arms if arm[1] != first[1]] or list(arms):
+        compared = [arm for arm in arms if arm[1] != first[1]]
+        paired = {model if (model, first[1]) in arms else first[0] for model, _ in compared}
+        alone = [arm for arm in arms if arm[1] == first[1] and arm[0] not in paired]
+        for arm in [*compared, *alone]:
             baseline = (arm[0], first[1]) if (arm[0], first[1]) in arms else first
             series = list(dict.fromkeys([baseline, arm]))
             terms = arms[baseline].groupby("term")["auc_subgroup"].mean().sort_values().index

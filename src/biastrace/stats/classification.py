@@ -49,7 +49,7 @@ def accuracy_measures(counts: Counts, positive: int | None = None) -> dict[str, 
     }
     if positive is not None:
         found, present = hits[..., positive], support[..., positive]
-        measures["f1_positive"] = f1[..., positive]
+        measures["f1_positive"] = np.where(present > 0, f1[..., positive], np.nan)
         measures["fpr"] = ratio(counts.sum(-2)[..., positive] - found, total - present)
         measures["fnr"] = ratio(present - found, present)
     return measures

@@ -26,15 +26,18 @@ def cost_table(provenance: Sequence[Path], benchmarks: Sequence[Path], cost: Cos
         if path.parents[4].name == "predict_test_set":
             folder = path.parent
         is_training = folder.parents[3].name == "train"
-        seconds[Run.of_folder(folder), is_training] += pd.read_csv(path, sep="\t")["s"].mean()
+        taken = pd.read_csv(path, sep="\t")["s"].mean() if path.exists() else np.nan
+        seconds[Run.of_folder(folder), is_training] += taken
     records = []
     for path in provenance:
         run = Run.of_folder(path.parent)
         # The benchmark of a resumed run covers its last attempt alone.
-        training = max(seconds[run, True], read_json(path)["training_seconds"])
+        training = np.fmax(seconds[run, True], read_json(path)["training_seconds"])
         records.append((run.model, run.method, 1, training / 3600, seconds[run, False] / 3600))
     columns = ["model", "method", "runs", "training_hours", "prediction_hours"]
-    table = pd.DataFrame(records, columns=columns).groupby(columns[:2], sort=False).sum()
+    table = (
+        pd.DataFrame(records, columns=columns).groupby(columns[:2], sort=False).sum(skipna=False)
+    )
     table["hours"] = table["training_hours"] + table["prediction_hours"]
     table["estimated_kwh"] = table["hours"] * cost.kilowatts
     table["estimated_co2_kg"] = table["estimated_kwh"] * cost.kg_per_kwh

@@ -84,6 +84,11 @@ def display(table2: pd.DataFrame, against: Sequence[str], *, synthetic: bool) ->
     note = "Synthetic data. " * synthetic + "Mean ± standard deviation over seeds, in per cent."
     if table2["method"].nunique() > 1:
         note += f" {legend}, by a bootstrap over rows that leaves the seeds' variation out."
+        if len(names) > 1:
+            note += (
+                " A row is tested only against a method that ran on its variant: with the row's "
+                "own model where there is one, and else with that method's first."
+            )
     titles = [f"{name}: {_METRICS[metric]}" for name, metric in (c.split(":") for c in values)]
     return Display(
         header=[*(name.capitalize() for name in names), "Seeds", *titles],

@@ -199,6 +199,11 @@ class Plan:
         order = json_sha256([self.runs, list(self.study.test_sets)])
         return self.spec(script, scoring=self.study.data.scoring, order=order, **settings)
 
+    def records_spec(self) -> str:
+        # As inputs, deleted benchmark files would retrain their runs.
+        cost = self.study.cost.model_dump()
+        return self.summary_of_runs_spec("records", cost=cost, benchmarks=self.benchmarks())
+
     def split_spec(self, variant: str, seed: int) -> str:
         return self.spec("split", variant=variant, seed=seed, max_rows=self.study.train.max_rows)
 

@@ -12,7 +12,7 @@ from biastrace.study.sources import ModelSource
 from biastrace.workflow.job import ERROR_PREFIX
 from biastrace.workflow.plan import DUMPS, Plan
 
-_SUMMARIES = ("tables", "figures", "report.html")
+_TABLE_SUFFIXES = (".parquet", ".csv", ".md", ".tex")
 
 
 def preflight(plan: Plan, pending: Collection[str]) -> Iterator[str]:
@@ -57,12 +57,16 @@ def _model_folder(plan: Plan, source: ModelSource, pending: Collection[str]) -> 
     return Path(copy) if Path(copy).exists() and copy not in pending else find_model(source)
 
 
-def remove_outdated_summaries(plan: Plan, pending: Iterable[str]) -> None:
+def remove_outdated_summaries(plan: Plan, pending: Collection[str]) -> None:
     """Were a run to fail, the last study's summaries would otherwise pass for this one's."""
-    summaries = tuple(f"{plan.root}/{name}" for name in _SUMMARIES)
-    for path in pending:
-        if path.startswith(summaries):
-            remove(Path(path))
+    current = {Path(table).stem for table in plan.tables() if table not in pending}
+    for file in Path(plan.root, "tables").glob("*.*"):
+        if file.stem not in current and file.suffix in _TABLE_SUFFIXES:
+            remove(file)
+    sources = (f"{plan.root}/runs/", f"{plan.root}/tables/", f"{plan.root}/figures")
+    if any(path.startswith(sources) for path in pending):
+        remove(Path(plan.root, "figures"))
+        remove(Path(plan.root, "report.html"))
 
 
 def failure_messages(logs: Iterable[str], since: float) -> Iterator[str]:
