@@ -78,7 +78,7 @@ def plain_distances(first, second, layer):
 
 def test_the_table_equals_a_plain_loop(tiny_bert, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "biastrace.models.classifier.by_length", lambda texts: by_length(texts, budget=150)
+        "biastrace.models.encoder.by_length", lambda texts: by_length(texts, budget=150)
     )
     folders, outputs = {}, {}
     for index, run in reversed(list(enumerate(RUNS))):
