@@ -255,5 +255,8 @@ def test_tables_equal_those_of_a_local_run(outcome):
     on_cluster, local = tables(outcome.on_cluster), tables(outcome.local)
     assert on_cluster.keys() == local.keys()
     assert len(local["metrics"]) > 0
+    for side in (on_cluster, local):
+        # The other columns of `cost` are wall-clock times.
+        side["cost"] = side["cost"][["model", "method", "runs"]]
     for name, table in local.items():
         pd.testing.assert_frame_equal(on_cluster[name], table, check_exact=True, obj=name)
