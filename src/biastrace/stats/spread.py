@@ -1,0 +1,104 @@
+"""The uncertainty of a mean over seeds that were all scored on the same rows.
+
+After Sellam et al. 2022, with Student's t for the seeds: resampling four or five seeds covers far
+too seldom. Each part gets its own quantile, and the parts add in squares.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from biastrace.stats.classification import Floats
+
+LEVEL = 0.05
+_SMALLEST_P = 1e-9
+_MOST_SEEDS = 1000
+
+
+@dataclass(frozen=True)
+class SeedPart:
+    """What one set of independent seeds adds to the variance of their mean."""
+
+    seeds: int
+    variance: float
+    from_rows: float = 0.0
+    """The share of it that is each seed's own luck with these rows, which resampling sees too."""
+
+
+@dataclass(frozen=True)
+class Spread:
+    rows: float
+    """The variance of the estimate over resampled rows."""
+    parts: Sequence[SeedPart] = ()
+
+    @classmethod
+    def of_seeds(cls, values: Floats, *, rows: float = 0.0) -> Self:
+        """For the mean of `values`, one a seed. A single seed leaves the rows' part alone."""
+        count = len(values)
+        return cls(rows, [SeedPart(count, float(values.var(ddof=1)) / count)] if count > 1 else [])
+
+    @classmethod
+    def of_draws(cls, *terms: Floats) -> Self:
+        """For a sum of means over independent sets of seeds.
+
+        A term is [seed, 1 + draw]: the observed value, then those on shared resamples of the rows.
+        """
+        total = np.sum([term[:, 1:].mean(0) for term in terms], axis=0)
+        parts = []
+        for term in terms:
+            if (seeds := len(term)) > 1:
+                draws = term[:, 1:] - term[:, 1:].mean(1, keepdims=True)
+                variances = term[:, 0].var(ddof=1), draws.var(0, ddof=1).mean()
+                parts.append(SeedPart(seeds, *(float(variance) / seeds for variance in variances)))
+        return cls(float(total.var()), parts)
+
+    def margin(self, level: float = LEVEL) -> float:
+        """Half the width of the two-sided interval."""
+        return float(np.sqrt(sum(self._squares(level))))
+
+    def interval(
+        self, estimate: float, within: tuple[float, float] = (-np.inf, np.inf)
+    ) -> tuple[float, float]:
+        low, high = np.clip([estimate - self.margin(), estimate + self.margin()], *within)
+        return float(low), float(high)
+
+    def p_value(self, estimate: float) -> float:
+        """Two-sided: the level at which the interval just reaches 0."""
+        if np.isnan(estimate) or np.isnan(self.margin()):
+            return np.nan
+        if abs(estimate) < 1e-12:
+            return 1.0
+        low, high = np.log(_SMALLEST_P), 0.0
+        for _ in range(24):
+            middle = (low + high) / 2
+            excludes_zero = self.margin(np.exp(middle)) < abs(estimate)
+            low, high = (low, middle) if excludes_zero else (middle, high)
+        return float(np.exp(high))
+
+    @property
+    def mostly_seeds(self) -> bool:
+        """Whether the seeds widen the interval more than the rows do."""
+        return self.margin() ** 2 > 2 * replace(self, parts=()).margin() ** 2
+
+    def seeds_for(self, margin: float) -> int | None:
+        """The seeds that would narrow the interval to ± `margin`, if any number would."""
+        for seeds in range(min(part.seeds for part in self.parts) + 1, _MOST_SEEDS):
+            parts = [
+                SeedPart(seeds, p.variance * p.seeds / seeds, p.from_rows * p.seeds / seeds)
+                for p in self.parts
+            ]
+            averaged_away = sum(p.from_rows for p in self.parts) - sum(p.from_rows for p in parts)
+            if Spread(self.rows - averaged_away, parts).margin() <= margin:
+                return seeds
+        return None
+
+    def _squares(self, level: float) -> list[float]:
+        normal = ndtri(level / 2) ** 2
+        shared = np.maximum(0.0, self.rows - sum(part.from_rows for part in self.parts))
+        return [normal * shared] + [
+            np.maximum(stdtrit(p.seeds - 1, level / 2) ** 2 * p.variance, normal * p.from_rows)
+            for p in self.parts
+        ]
