@@ -6,4 +6,5 @@ ANALYSES = (
     "terms",
     "explain",
     "selection_bias",
+    "head_map",
 )
