@@ -1,9 +1,9 @@
 """A stock sequence classifier, run on packed batches."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -19,6 +19,13 @@ from biastrace.study.training import Precision
 
 HiddenObserver = Callable[[int, Tensor], None]
 """Called with the layer, 0 for the embeddings, and its [T, width] states."""
+
+
+class LayerInput(NamedTuple):
+    """What a block was given, from which a later pass over the same batch can start."""
+
+    layers_before: int
+    states: Tensor  # [1, T, width]
 
 
 class Classifier(Encoder):
@@ -66,8 +73,9 @@ class Classifier(Encoder):
         head_mask: Tensor | None = None,
         on_attention: AttentionObserver | None = None,
         on_hidden: HiddenObserver | None = None,
+        start: LayerInput | None = None,
     ) -> Tensor:
-        """[B, classes] float32 logits."""
+        """[B, classes] float32 logits. With `start`, the blocks before it do not run."""
 
         def first_tokens(states: Tensor) -> Tensor:
             return states[0].index_select(0, batch.starts)[:, None]
@@ -89,8 +97,36 @@ class Classifier(Encoder):
                 stack.enter_context(after_attention.register_forward_pre_hook(narrow))
             stack.enter_context(self._blocks[-1].register_forward_hook(enter_head))
             this_pass = Pass(batch=batch, head_mask=head_mask, on_attention=on_attention)
+            if start:
+                this_pass.layers_done = start.layers_before
+                stack.enter_context(self._starting_at(start))
             logits: Tensor = self._run(this_pass).logits
         return logits
+
+    def logits_and_layer_inputs(
+        self, batch: PackedBatch, *, head_mask: Tensor | None = None
+    ) -> tuple[Tensor, list[LayerInput]]:
+        inputs: list[LayerInput] = []
+
+        def keep(_: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+            inputs.append(LayerInput(len(inputs), arguments[0]))
+
+        with ExitStack() as stack:
+            for block in self._blocks:
+                stack.enter_context(block.register_forward_pre_hook(keep))
+            logits = self.logits(batch, head_mask=head_mask)
+        return logits, inputs
+
+    @contextmanager
+    def _starting_at(self, start: LayerInput) -> Iterator[None]:
+        """The stock model runs as ever, but over a shorter list of blocks."""
+        base, remaining = self.model.base_model, self._blocks[start.layers_before :]
+        with remaining[0].register_forward_pre_hook(lambda _, given: (start.states, *given[1:])):
+            base.set_submodule(self._family.blocks, remaining)
+            try:
+                yield
+            finally:
+                base.set_submodule(self._family.blocks, self._blocks)
 
     def _observe_hidden(self, observer: HiddenObserver, stack: ExitStack) -> None:
         for layer, module in enumerate([self.model.base_model.embeddings, *self._blocks]):
@@ -109,12 +145,15 @@ class Classifier(Encoder):
         logits = torch.empty(len(texts), len(self.labels), device=self.device)
         for indices, batch in self.batches(texts):
             logits[indices] = self.logits(batch, head_mask=head_mask)
+        self.require_finite(logits)
+        return logits.cpu().double().softmax(-1).numpy()
+
+    def require_finite(self, logits: Tensor) -> None:
         if not logits.isfinite().all():
             raise UserError(
                 f"The model {self.model.name_or_path} gives logits that are not numbers. "
                 "Train it with a lower `learning_rate`, or with `precision: fp32`."
             )
-        return logits.cpu().double().softmax(-1).numpy()
 
 
 def _reset_head(model: Any) -> None:

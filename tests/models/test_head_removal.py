@@ -1,0 +1,78 @@
+"""Starting from a layer's cached input against running the whole model."""
+
+from functools import partial
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+
+from biastrace.data.synthetic import invent_biographies
+from biastrace.errors import UserError
+from biastrace.inference.head_removal import predict_without_each_head
+from biastrace.models.classifier import Classifier
+from biastrace.models.packing import by_length
+from support import make_tiny_model
+
+DISTINCT = ["She", *invent_biographies(24, seed=1)["text"]]
+TEXTS = [*DISTINCT, *DISTINCT[::-3]]
+
+
+def load(folder):
+    torch.manual_seed(0)
+    return Classifier.load(
+        folder, device=torch.device("cpu"), max_length=40, precision="fp32", new_labels="abcdefgh"
+    )
+
+
+@pytest.fixture(scope="module", params=["bert", "distilbert", "roberta"])
+def classifier(request, tmp_path_factory):
+    loaded = load(make_tiny_model(tmp_path_factory.mktemp(request.param), request.param))
+    # A random head would give nearly every text the same class.
+    usual = np.log(loaded.probabilities(loaded.encode(DISTINCT))).mean(0)
+    *_, output_bias = loaded.model.classifier.parameters()
+    output_bias.data -= torch.from_numpy(usual)
+    return loaded
+
+
+@pytest.mark.parametrize("removed", [[], [(0, 1), (2, 3)]])
+def test_predictions_equal_those_of_whole_passes(classifier, removed, monkeypatch):
+    monkeypatch.setattr("biastrace.models.encoder.by_length", partial(by_length, budget=400))
+    tokens = classifier.encode(TEXTS)
+
+    def mask_of(heads):
+        mask = torch.ones(3, 4)
+        for place in heads:
+            mask[place] = 0
+        return mask
+
+    def whole_pass(heads):
+        return classifier.probabilities(tokens, head_mask=mask_of(heads)).argmax(1)
+
+    classifier.model.train()
+    base, without = predict_without_each_head(
+        classifier, TEXTS, head_mask=mask_of(removed) if removed else None
+    )
+    assert without.shape == (3, 4, len(TEXTS))
+    np.testing.assert_array_equal(base, whole_pass(removed))
+    for place in product(range(3), range(4)):
+        np.testing.assert_array_equal(without[place], whole_pass([*removed, place]))
+    assert (without != base).any((1, 2)).all(), "each layer must matter, or this shows nothing"
+
+
+def test_a_pass_from_any_layer_gives_the_same_logits(classifier):
+    classifier.model.eval()
+    batch = classifier.pack(classifier.encode(DISTINCT[:4]))
+    expected, inputs = classifier.logits_and_layer_inputs(batch)
+    for start in inputs:
+        seen = {}
+        found = classifier.logits(batch, start=start, on_attention=seen.__setitem__)
+        torch.testing.assert_close(found, expected)
+        assert list(seen) == list(range(start.layers_before + 1, 4))
+
+
+def test_logits_that_are_not_numbers_are_refused(tiny_bert):
+    broken = load(tiny_bert)
+    broken.model.classifier.bias.data[0] = torch.nan
+    with pytest.raises(UserError, match="not numbers"):
+        predict_without_each_head(broken, TEXTS[:2])
