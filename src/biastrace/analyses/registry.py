@@ -7,4 +7,7 @@ ANALYSES = (
     "explain",
     "selection_bias",
     "head_map",
+    "probes",
+    "cls_attention",
+    "cross_layer",
 )

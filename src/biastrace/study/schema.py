@@ -49,6 +49,12 @@ def _known_analysis(name: str) -> str:
     return name
 
 
+def _not_blank(word: str) -> str:
+    if not word.strip():
+        raise ValueError("give a word, not an empty text.")
+    return word
+
+
 def _plain_folder(output: str) -> str:
     if not output or set(output) & set("{}\n"):
         raise ValueError("give a folder whose name has no braces or line breaks.")
@@ -83,6 +89,12 @@ class Study(Section):
     dump_seeds: Count = 10
     ablation_rows: Count | None = None
     explain: Annotated[list[Text], BeforeValidator(as_list)] = Field([])
+    cls_words: Annotated[
+        list[Annotated[Text, AfterValidator(_not_blank)]],
+        Field(min_length=1),
+        BeforeValidator(as_list),
+        AfterValidator(distinct),
+    ] = Field(["he", "she"])
     selection_bias: SelectionBias | None = None
     compare_with: Annotated[
         list[Name], Field(max_length=3), BeforeValidator(as_list), AfterValidator(distinct)
@@ -132,6 +144,11 @@ class Study(Section):
             raise ValueError(
                 "the selection_bias analysis needs the words that the data was collected with; "
                 "set `selection_bias: {keywords: ...}`."
+            )
+        if "probes" in self.analyses and not self.data.group:
+            raise ValueError(
+                "the probes analysis predicts each row's group; set `data.group`, or remove "
+                "`probes` from `analyses`."
             )
         if "explain" in self.analyses and not self.explain:
             raise ValueError("the explain analysis needs sentences; list them under `explain`.")
