@@ -7,6 +7,7 @@ min_version("9.27")
 
 include: "rules/common.smk"
 include: "rules/resources.smk"
+include: "rules/warm.smk"
 include: "rules/data.smk"
 include: "rules/train.smk"
 include: "rules/predict.smk"
@@ -35,6 +36,7 @@ rule tables_only:
 
 onstart:
     start()
+    start_jobs_warm()
 
 
 onsuccess:

@@ -94,6 +94,7 @@ def call(wildcards, input, output, threads, resources):
             "outputs": named(output),
             "threads": threads,
             "gpu": books_gpu(dict(resources.items())),
+            "model_job": "local_gpus" in resources.keys(),
             "downloads": str(plan.study.downloads),
             "package": str(PACKAGE),
             "version": VERSION,

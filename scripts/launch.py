@@ -12,6 +12,8 @@ from typing import Any
 
 def import_library(package: Path) -> None:
     """Use the library that planned the job, also inside a conda environment that lacks it."""
+    if "biastrace" in sys.modules:
+        return
     spec = importlib.util.spec_from_file_location("biastrace", package / "__init__.py")
     if spec is None or spec.loader is None:
         raise ImportError(f"there is no biastrace package in {package}")
@@ -28,10 +30,21 @@ def load_main(script: Path) -> Any:
     return main
 
 
-def launch(spec: dict[str, Any], call: dict[str, Any], log: Path) -> int:
+def launch(spec: dict[str, Any], call: dict[str, Any], log: str) -> int:
     os.environ["RAYON_NUM_THREADS"] = str(call["threads"])
+    kind = None
     if spec["script"] != "fetch_model":
         os.environ["HF_HUB_OFFLINE"] = "1"
+        kind = "model" if call.get("model_job") else "table"
+    import_library(Path(call["package"]))
+    from biastrace.workflow.warm_start import run_warm
+
+    status = run_warm(__file__, [spec, call, log], kind=kind)
+    return run(spec, call, log) if status is None else status
+
+
+def run(spec: dict[str, Any], call: dict[str, Any], log: str) -> int:
+    """The job itself, in this process or in a warm server's worker."""
     import_library(Path(call["package"]))
     from biastrace.workflow.job import Files, Job, run_logged
 
@@ -46,8 +59,8 @@ def launch(spec: dict[str, Any], call: dict[str, Any], log: Path) -> int:
         version=call["version"],
     )
     script = Path(__file__).with_name(f"{spec['script']}.py")
-    return run_logged(lambda: load_main(script)(job), log)
+    return run_logged(lambda: load_main(script)(job), Path(log))
 
 
 if __name__ == "__main__":
-    sys.exit(launch(json.loads(input()), json.loads(input()), Path(sys.argv[1])))
+    sys.exit(launch(json.loads(input()), json.loads(input()), sys.argv[1]))

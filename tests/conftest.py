@@ -6,6 +6,8 @@ from support import make_tiny_model
 
 # Test processes share the machine with the jobs that they start.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# On a busy machine, threads that spin while they wait slow a job down many times over.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @pytest.fixture(scope="session")
