@@ -10,6 +10,7 @@ import pandas as pd
 
 from biastrace.data.fetching import locate, read_options
 from biastrace.data.hub import hub_files
+from biastrace.data.marked import invent_marked_texts
 from biastrace.data.reading.table import read_columns
 from biastrace.data.spelling import match_key
 from biastrace.data.splitting import SPLITS
@@ -62,7 +63,8 @@ def read_data(data: Data, downloads: Path) -> RawData:
     columns = wanted_columns(data, data.split.column)
     revision, by_file = None, data.splits is not None
     if data.synthetic:
-        parts = {"": invent_biographies(data.synthetic.rows, data.seed)}
+        invent = invent_marked_texts if data.synthetic.kind == "marked" else invent_biographies
+        parts = {"": invent(data.synthetic.rows, data.seed)}
     elif data.hub:
         files, revision = hub_files(data.hub, downloads)
         parts = {name: read_columns(file, columns) for name, file in files.items()}

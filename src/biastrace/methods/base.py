@@ -46,6 +46,10 @@ class Context:
     labels: Sequence[str]
     positive: str | None = None
     seed: int = 0
+    """For random draws. It differs between variants."""
+    run_seed: int = 0
+    """The seed as the study file names it."""
+    variant: str = "original"
     study_texts: pd.Series[str] = field(default_factory=lambda: pd.Series(dtype="str"))
     """The texts of every split, which a method must not bring in from elsewhere."""
     downloads: Path = Path()
@@ -109,6 +113,9 @@ class Method(Section):
     def prepare(self, training: pd.DataFrame, context: Context) -> pd.DataFrame:
         """The `text, label, group, weight` rows to train on."""
         return training
+
+    def prepare_model(self, classifier: Classifier, context: Context) -> None:
+        """Change or freeze parts of the pretrained model before training."""
 
     def objective(
         self, classifier: Classifier, training: pd.DataFrame, context: Context

@@ -9,4 +9,6 @@ KINDS = (
     "sentence_encoder",
     "tfidf",
     "majority",
+    "planted_head",
+    "planted_layer",
 )

@@ -14,6 +14,7 @@ from torch.nn import functional
 from transformers import AttentionInterface
 
 from biastrace.models.packing import PackedBatch
+from biastrace.models.reserved_tokens import ReservedTokens
 
 SEAM = "biastrace"
 
@@ -26,7 +27,8 @@ class Pass:
     """One forward pass, as the seam sees it."""
 
     batch: PackedBatch
-    head_mask: Tensor | None = None  # [layers, heads]; 0 removes a head
+    head_mask: Tensor | None = None  # [layers, heads] or [layers, T, heads]; 0 removes a head
+    reserved: ReservedTokens | None = None
     on_attention: AttentionObserver | None = None
     layers_done: int = 0
 
@@ -50,6 +52,8 @@ def packed_attention(
         batch.by_text(states[0].transpose(0, 1)).transpose(1, 2) for states in (query, key, value)
     )
     visible = batch.real[:, None, None, :]
+    if biastrace_pass.reserved:
+        visible = visible & ~biastrace_pass.reserved.hidden_keys(batch, layer + 1, query.shape[1])
 
     # A CPU has no fused kernel with dropout, and one code path gives all methods the same masks.
     if biastrace_pass.on_attention or (dropout and query.device.type == "cpu"):
@@ -66,7 +70,7 @@ def packed_attention(
     output = batch.repack(output.transpose(1, 2))
     if biastrace_pass.head_mask is not None:
         # The output is linear in the weights, so this equals setting them to 0.
-        output = output * biastrace_pass.head_mask[layer, :, None].to(output.dtype)
+        output = output * biastrace_pass.head_mask[layer, ..., None].to(output.dtype)
     return output[None], None
 
 

@@ -129,12 +129,12 @@ class Classifier(Encoder):
                 base.set_submodule(self._family.blocks, self._blocks)
 
     def _observe_hidden(self, observer: HiddenObserver, stack: ExitStack) -> None:
-        for layer, module in enumerate([self.model.base_model.embeddings, *self._blocks]):
+        for layer in range(self.shape.layers + 1):
 
             def report(_: nn.Module, __: Any, states: Tensor, layer: int = layer) -> None:
                 observer(layer, states[0])
 
-            stack.enter_context(module.register_forward_hook(report))
+            stack.enter_context(self.layer(layer).register_forward_hook(report))
 
     @torch.inference_mode()
     def probabilities(

@@ -1,6 +1,7 @@
 """A stock transformers encoder with any head, run on packed batches."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 import transformers
 from numpy.typing import NDArray
+from torch import nn
 from transformers import AutoTokenizer
 
 from biastrace.errors import UserError, listing
@@ -15,6 +17,7 @@ from biastrace.models.attention import SEAM, Pass
 from biastrace.models.device import resolve_precision
 from biastrace.models.families import family_of, shape_of
 from biastrace.models.packing import PackedBatch, Tokens, by_length, pack
+from biastrace.models.reserved_tokens import CONFIG_KEY, ReservedTokens
 from biastrace.study.training import Precision
 
 _TEXTS_PER_TOKENIZER_CALL = 4096
@@ -57,6 +60,17 @@ class Encoder:
         self.precision = resolve_precision(precision, self.device, self.shape.width)
         self._first_position = self._family.first_position(config)
         self._blocks = model.base_model.get_submodule(self._family.blocks)
+        self._reserved = ReservedTokens(**config[CONFIG_KEY]) if CONFIG_KEY in config else None
+
+    def reserve(self, reserved: ReservedTokens) -> None:
+        """Holds from now on, and whenever biastrace loads a copy saved later."""
+        self._reserved = reserved
+        setattr(self.model.config, CONFIG_KEY, asdict(reserved))
+
+    def layer(self, number: int) -> nn.Module:
+        """The embeddings for 0, and else that block."""
+        module: nn.Module = [self.model.base_model.embeddings, *self._blocks][number]
+        return module
 
     def encode(self, texts: Sequence[str]) -> list[Tokens]:
         encoded: list[Tokens] = []
@@ -100,6 +114,7 @@ class Encoder:
             yield indices, self.pack([texts[index] for index in indices])
 
     def _run(self, this_pass: Pass) -> Any:
+        this_pass.reserved = self._reserved
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
             output = self.model(
                 input_ids=this_pass.batch.input_ids,

@@ -49,6 +49,7 @@ class Join(Section):
 
 
 class Synthetic(Section):
+    kind: Literal["biographies", "marked"] = "biographies"
     rows: Count = 8000
 
 

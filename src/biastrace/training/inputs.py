@@ -81,6 +81,8 @@ class RunInputs:
             labels=self.labels,
             positive=positive_class(Columned(**self.scoring), self.labels),
             seed=derive_seed(self.run.seed, self.run.variant),
+            run_seed=self.run.seed,
+            variant=self.run.variant,
             study_texts=self.rows["text"],
             downloads=self.downloads,
             models=self.models,

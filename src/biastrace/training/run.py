@@ -35,6 +35,7 @@ def _fine_tune(inputs: RunInputs, device: torch.device, candidate: Candidate) ->
         precision=settings.precision,
         new_labels=inputs.labels,
     )
+    candidate.method.prepare_model(classifier, context)
     held_out = _examples(classifier, validation)
     fingerprint = json_sha256([inputs.identity, candidate.choice])
     progress = FineTuning(
