@@ -39,8 +39,15 @@ def class_f1(counts: Counts) -> Floats:
 
 def accuracy_measures(counts: Counts, positive: int | None = None) -> dict[str, Floats]:
     """With `positive`, also that class's F1 and error rates against the rest."""
-    hits, support, f1 = _hits(counts), counts.sum(-1), class_f1(counts)
-    total = support.sum(-1)
+    totals = {"hits": _hits(counts), "support": counts.sum(-1), "predicted": counts.sum(-2)}
+    return measures_of_totals(**totals, positive=positive)
+
+
+def measures_of_totals(
+    *, hits: Counts, support: Counts, predicted: Counts, positive: int | None
+) -> dict[str, Floats]:
+    """From [..., class] counts of right predictions, of rows, and of predictions."""
+    total, f1 = support.sum(-1), ratio(2 * hits, support + predicted)
     measures = {
         "accuracy": ratio(hits.sum(-1), total),
         "balanced_accuracy": defined_mean(ratio(hits, support)),
@@ -50,6 +57,6 @@ def accuracy_measures(counts: Counts, positive: int | None = None) -> dict[str, 
     if positive is not None:
         found, present = hits[..., positive], support[..., positive]
         measures["f1_positive"] = np.where(present > 0, f1[..., positive], np.nan)
-        measures["fpr"] = ratio(counts.sum(-2)[..., positive] - found, total - present)
+        measures["fpr"] = ratio(predicted[..., positive] - found, total - present)
         measures["fnr"] = ratio(present - found, present)
     return measures

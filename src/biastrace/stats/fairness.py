@@ -12,15 +12,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
-from biastrace.seeds import random_stream
-from biastrace.stats.classification import Codes, Counts, Floats, defined_mean, ratio
-
-_PERMUTATIONS = 1000
-_FEWEST_PERMUTATIONS = 100
-_PERMUTATION_BYTES = 10**8
-_PERMUTATIONS_AT_ONCE = 50
+from biastrace.stats.classification import Codes, Counts, Floats, defined_mean, measures_of_totals
+from biastrace.stats.draws import RowDraws
 
 
 @dataclass(frozen=True)
@@ -43,68 +37,50 @@ class Gaps:
         return np.sqrt(defined_mean(self.tpr_gap**2))
 
 
-class GroupedRows:
-    """The classes and groups of a set of rows, against which many runs are scored."""
+class GroupedRows(RowDraws):
+    """The classes and groups of a set of rows, against which many runs are scored.
 
-    def __init__(self, *, true: Codes, group: Codes, classes: int) -> None:
-        self._grouped = group >= 0
-        self._true, self._group = true[self._grouped], group[self._grouped]
-        self._classes, self._groups = classes, int(group.max(initial=0)) + 1
-        self._support = self._count(self._true, self._group)
+    `counts` are those of `RowDraws`, and what is made of them has the draw as its first axis.
+    """
 
     def gaps(self, predicted: Codes) -> Gaps:
-        return self._gaps(self._count(self._outcomes(predicted), self._group, 2))
+        found = self.gaps_of(self.observed(predicted))
+        return Gaps(found.tpr_gap[0], found.fpr_gap[0])
 
     def chance_gaps(self, predicted: Codes) -> Gaps:
-        """[permutation, class] gaps, with groups permuted within each true class.
-
-        The permutations are the same for every run scored on these rows.
-        """
-        rows = len(self._true)
-        outcomes = sparse.csr_array(
-            (np.ones(rows, np.float32), (self._outcomes(predicted), np.arange(rows))),
-            shape=(2 * self._classes, rows),
-        )
-        counts = [
-            np.stack([outcomes @ (block == group) for group in range(self._groups)], -1)
-            for block in self._permutations
-        ]
-        return self._gaps(np.concatenate(counts, 1).transpose(1, 0, 2))
+        """[permutation, class] gaps, with groups permuted within each true class."""
+        return self.gaps_of(self.permuted(predicted)[..., 1:])
 
     @cached_property
-    def _permutations(self) -> list[Codes]:
-        """Blocks of shape [row, permutation]."""
-        rows, rng = len(self._true), random_stream("chance")
-        count = np.clip(_PERMUTATION_BYTES // max(rows, 1), _FEWEST_PERMUTATIONS, _PERMUTATIONS)
-        members = [np.flatnonzero(self._true == label) for label in range(self._classes)]
-        compact = self._group.astype(np.min_scalar_type(self._groups))
-        blocks = []
-        for _ in range(count // _PERMUTATIONS_AT_ONCE):
-            block = np.tile(compact[:, None], _PERMUTATIONS_AT_ONCE)
-            for member in members:
-                block[member] = rng.permuted(block[member], axis=0)
-            blocks.append(block)
-        return blocks
+    def trials(self) -> Counts:
+        """[group, kind, class, 1]: the rows that could be a miss, and a false alarm."""
+        own = self.support[:-1]
+        return np.stack([own, own.sum(1, keepdims=True) - own], 1)[..., None]
 
-    def _outcomes(self, predicted: Codes) -> Codes:
-        """The predicted class for a hit, and that plus the number of classes for a miss."""
-        predicted = predicted[self._grouped].astype(np.int64)
-        outcomes: Codes = predicted + self._classes * (predicted != self._true)
-        return outcomes
+    @cached_property
+    def has_gap(self) -> bool:
+        return bool(np.isfinite(self.gaps(self.true).mean_eo))
 
-    def _count(self, first: Codes, group: Codes, kinds: int = 1) -> Counts:
-        shape = (kinds * self._classes, self._groups)
-        cells = first.astype(np.int64) * self._groups + group
-        return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+    def error_rates(self, counts: Counts) -> Floats:
+        """[group, kind, class, draw]. Rates of misses have the gaps of true-positive rates."""
+        return counts[:-1] / np.where(self.trials > 0, self.trials, np.nan)
 
-    def _gaps(self, outcomes: Counts) -> Gaps:
-        hits, false_alarms = np.split(outcomes, 2, axis=-2)
-        return Gaps(
-            tpr_gap=_spread(ratio(hits, self._support)),
-            fpr_gap=_spread(ratio(false_alarms, self._support.sum(0) - self._support)),
-        )
+    def gaps_of(self, counts: Counts) -> Gaps:
+        of_misses, of_false_alarms = range_over_groups(self.error_rates(counts))
+        return Gaps(of_misses.T, of_false_alarms.T)
+
+    def totals_of(self, counts: Counts) -> dict[str, Counts]:
+        """[draw, class] hits, rows and predictions of each class."""
+        misses, false_alarms = counts.sum(0).transpose(0, 2, 1)
+        support = np.broadcast_to(self.support.sum(0), misses.shape)
+        hits = support - misses
+        return {"hits": hits, "support": support, "predicted": hits + false_alarms}
+
+    def measures_of(self, counts: Counts, positive: int | None = None) -> dict[str, Floats]:
+        return measures_of_totals(**self.totals_of(counts), positive=positive)
 
 
-def _spread(rates: Floats) -> Floats:
-    spread = np.fmax.reduce(rates, -1) - np.fmin.reduce(rates, -1)
-    return np.where((~np.isnan(rates)).sum(-1) >= 2, spread, np.nan)
+def range_over_groups(rates: Floats) -> Floats:
+    """Along the first axis. Which rates exist must not depend on the last."""
+    spread = np.fmax.reduce(rates) - np.fmin.reduce(rates)
+    return np.where((~np.isnan(rates[..., :1])).sum(0) >= 2, spread, np.nan)

@@ -5,7 +5,7 @@ too seldom. Each part gets its own quantile, and the parts add in squares.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -14,8 +14,8 @@ from scipy.special import ndtri, stdtrit
 from biastrace.stats.classification import Floats
 
 LEVEL = 0.05
+Z = float(ndtri(1 - LEVEL / 2))
 _SMALLEST_P = 1e-9
-_MOST_SEEDS = 1000
 
 
 @dataclass(frozen=True)
@@ -78,22 +78,16 @@ class Spread:
             low, high = (low, middle) if excludes_zero else (middle, high)
         return float(np.exp(high))
 
-    @property
-    def mostly_seeds(self) -> bool:
-        """Whether the seeds widen the interval more than the rows do."""
-        return self.margin() ** 2 > 2 * replace(self, parts=()).margin() ** 2
-
-    def seeds_for(self, margin: float) -> int | None:
-        """The seeds that would narrow the interval to ± `margin`, if any number would."""
-        for seeds in range(min(part.seeds for part in self.parts) + 1, _MOST_SEEDS):
-            parts = [
-                SeedPart(seeds, p.variance * p.seeds / seeds, p.from_rows * p.seeds / seeds)
-                for p in self.parts
-            ]
-            averaged_away = sum(p.from_rows for p in self.parts) - sum(p.from_rows for p in parts)
-            if Spread(self.rows - averaged_away, parts).margin() <= margin:
-                return seeds
-        return None
+    def scaled(self, *, rows: float = 1.0, seeds: int | None = None) -> Self:
+        """What it would be with `rows` times the rows, and this many seeds in each set."""
+        shared = max(0.0, self.rows - sum(part.from_rows for part in self.parts)) / rows
+        parts = []
+        for part in self.parts:
+            count = seeds or part.seeds
+            luck = part.from_rows * part.seeds / count / rows
+            own = max(0.0, part.variance - part.from_rows) * part.seeds / count
+            parts.append(SeedPart(count, own + luck, luck))
+        return type(self)(shared + sum(part.from_rows for part in parts), parts)
 
     def _squares(self, level: float) -> list[float]:
         normal = ndtri(level / 2) ** 2

@@ -46,6 +46,35 @@ def term_aucs(scores: Floats, *, positive: NDArray[np.bool_], subgroups: Sequenc
     return ratio(wins, pairs)
 
 
+def auc_influence(
+    scores: Floats, *, positive: NDArray[np.bool_], subgroups: Sequence[Codes]
+) -> tuple[Floats, Floats]:
+    """DeLong's variance of each [term, AUC], and each row's [AUC, row] influence on their means."""
+    ranks = np.unique(scores, return_inverse=True)[1]
+    levels = int(ranks.max()) + 1
+    influence, variances = np.zeros((3, len(scores))), np.full((len(subgroups), 3), np.nan)
+
+    def share_below(others: Codes, rows: Codes) -> Floats:
+        counts = np.bincount(ranks[others], minlength=levels)
+        return np.asarray((counts.cumsum() - counts / 2)[ranks[rows]] / len(others))
+
+    for term, rows in enumerate(subgroups):
+        background = np.ones(len(scores), bool)
+        background[rows] = False
+        high, low = rows[positive[rows]], rows[~positive[rows]]
+        other_high, other_low = (np.flatnonzero(background & s) for s in (positive, ~positive))
+        for kind, sides in enumerate([(high, low), (other_high, low), (high, other_low)]):
+            if all(map(len, sides)):
+                wins = share_below(sides[1], sides[0]), 1 - share_below(*sides)
+                parts = [(side - side.mean()) / len(side) for side in wins]
+                for side, part in zip(sides, parts, strict=True):
+                    influence[kind, side] += part
+                # A few rows that happen to be in order show no variance, though they have some.
+                floor = 1 / (min(map(len, sides)) + 1) ** 2
+                variances[term, kind] = max(floor, sum(part @ part for part in parts))
+    return variances, influence / np.maximum(1, (~np.isnan(variances)).sum(0))[:, None]
+
+
 def _rows_below(others: Floats, scores: Floats) -> Floats:
     ordered = np.sort(others)
     return (ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")) / 2

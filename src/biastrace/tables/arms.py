@@ -34,3 +34,14 @@ def rivals(arm: Arm, methods: Sequence[str], arms: Collection[Arm]) -> list[Arm]
         ]
         found += ([other for other in others if other.model == arm.model] or others)[:1]
     return found
+
+
+def variant_pairs(arms: Collection[Arm]) -> list[tuple[Arm, Arm]]:
+    """`balanced` against each other variant of a model and method; without it, the other two."""
+    pairs = []
+    for arm in arms:
+        balanced = arm._replace(variant="balanced")
+        reference = balanced if balanced in arms else arm._replace(variant="original")
+        if reference != arm and reference in arms:
+            pairs.append((reference, arm))
+    return pairs

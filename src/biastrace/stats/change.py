@@ -1,0 +1,43 @@
+"""What a small change to a model does to its scores on the same rows."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from biastrace.stats.classification import Codes, Counts, Floats
+from biastrace.stats.fairness import GroupedRows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores:
+    """One set of predictions under shared draws. Those of a similar set are cheap to derive."""
+
+    rows: GroupedRows
+    predicted: Codes
+    permuted: Counts
+    resampled: Counts
+
+    @classmethod
+    def of(cls, rows: GroupedRows, predicted: Codes) -> Self:
+        permuted, resampled = rows.permuted(predicted), rows.resampled(predicted)
+        return cls(rows=rows, predicted=predicted, permuted=permuted, resampled=resampled)
+
+    def changed_to(self, predicted: Codes) -> Self:
+        return type(self)(
+            rows=self.rows,
+            predicted=predicted,
+            permuted=self.permuted + self.rows.permuted(predicted, since=self.predicted),
+            resampled=self.resampled + self.rows.resampled(predicted, since=self.predicted),
+        )
+
+    def f1(self) -> float:
+        return float(self.rows.measures_of(self.resampled[..., :1])["f1_weighted"][0])
+
+    def eo(self) -> Floats:
+        """[1 + draw], over resampled rows."""
+        return self.rows.gaps_of(self.resampled).mean_eo
+
+    def chance(self) -> float:
+        return float(self.rows.gaps_of(self.permuted).mean_eo[1:].mean())
+
+    def excess(self) -> Floats:
+        return self.eo() - self.chance()

@@ -1,0 +1,127 @@
+"""One row of the `verdicts` table, and how its word and sentence are chosen."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from biastrace.stats.spread import LEVEL, Spread
+from biastrace.tables.arms import Arm
+
+FOUND, NOT_FOUND = "found", "not_found"
+TOO_FEW_SEEDS, TOO_FEW_ROWS = "too_few_seeds", "too_few_rows"
+WIDEST_MARGIN = 0.1
+"""An interval that reaches further than this from a rate is too wide to report as not found."""
+_MOST_SEEDS = 200
+_WHOLE_NUMBERS = ("seed", "layer", "head")
+_NUMBERS = ("estimate", "low", "high", "p_value", "chance", "paper_p_value")
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    question: str
+    model: str | None = None
+    variant: str | None = None
+    method: str | None = None
+    seed: int | None = None
+    set: str | None = None
+    layer: int | None = None
+    head: int | None = None
+    label: str | None = None
+    metric: str
+    estimate: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+    p_value: float = np.nan
+    verdict: str = NOT_FOUND
+    sentence: str = ""
+    against: str | None = None
+    chance: float = np.nan
+    paper_p_value: float = np.nan
+    flag: str | None = None
+    arms: tuple[Arm, ...] = field(default=(), metadata={"column": False})
+    """Those that it rests on, whose flags it takes."""
+
+    @classmethod
+    def about(cls, question: str, arm: Arm, *others: Arm, metric: str) -> Self:
+        return cls(question=question, **arm._asdict(), metric=metric, arms=(arm, *others))
+
+    @property
+    def significant(self) -> bool:
+        return self.p_value <= LEVEL
+
+    @property
+    def amount(self) -> str:
+        """The estimate with its interval, for a sentence."""
+        return f"{number(self.estimate)} (95% interval {number(self.low)} to {number(self.high)})"
+
+    def saying(self, verdict: str, sentence: str) -> Self:
+        return replace(self, verdict=verdict, sentence=f"{sentence}.")
+
+    def decided(
+        self, *, found: str, not_found: str, spread: Spread, rows: int, widest: float = WIDEST_MARGIN
+    ) -> Self:
+        """`rows` is the number of those scored, for saying how many would do."""
+        if self.significant:
+            return self.saying(FOUND, found)
+        if spread.margin() <= widest:
+            return self.saying(NOT_FOUND, not_found)
+        verdict, needed = shortage(spread, rows, widest)
+        lacking = "seeds" if verdict == TOO_FEW_SEEDS else "rows"
+        return self.saying(
+            verdict,
+            f"{not_found}, but the {lacking} are too few to tell: about {needed} would narrow "
+            f"the interval to ±{widest:g}",
+        )
+
+
+def shortage(spread: Spread, rows: int, widest: float) -> tuple[str, str]:
+    """What an interval that is too wide lacks most, and how much of it would do."""
+    now = min((part.seeds for part in spread.parts), default=_MOST_SEEDS)
+    options = range(now + 1, _MOST_SEEDS)
+    by_seeds = next((n for n in options if spread.scaled(seeds=n).margin() <= widest), None)
+    factors = 1.1 ** np.arange(1, 100)
+    by_rows = next((f for f in factors if spread.scaled(rows=f).margin() <= widest), None)
+    if by_seeds and (not by_rows or by_seeds / now <= by_rows):
+        return TOO_FEW_SEEDS, f"{by_seeds} seeds"
+    if by_rows:
+        return TOO_FEW_ROWS, f"{_rounded_up(rows * by_rows):,} test rows"
+    both = (f for f in factors if spread.scaled(rows=f, seeds=math.ceil(now * f)).margin() <= widest)
+    factor = next(both, factors[-1])
+    return TOO_FEW_SEEDS, (
+        f"{math.ceil(now * factor)} seeds and {_rounded_up(rows * factor):,} test rows"
+    )
+
+
+def _rounded_up(count: float) -> int:
+    step = 10 ** max(0, int(math.log10(count)) - 1)
+    return int(math.ceil(count / step) * step)
+
+
+def number(value: float) -> str:
+    """Three decimals, or two digits of what is smaller."""
+    if 1e-9 < abs(value) < 0.0005:
+        return np.format_float_positional(value, precision=2, fractional=False)
+    return f"{value:z.3f}"
+
+
+def families(by_arm: Mapping[Arm, Value]) -> Iterable[dict[Arm, Value]]:
+    """The arms of one model and method, whose p-values are corrected together."""
+    found: dict[tuple[str, str], dict[Arm, Value]] = defaultdict(dict)
+    for arm, value in by_arm.items():
+        found[arm.model, arm.method][arm] = value
+    return found.values()
+
+
+def as_table(verdicts: Iterable[Verdict]) -> pd.DataFrame:
+    columns = [one.name for one in fields(Verdict) if one.metadata.get("column", True)]
+    records = [[getattr(verdict, name) for name in columns] for verdict in verdicts]
+    types = dict.fromkeys(columns, "str") | dict.fromkeys(_WHOLE_NUMBERS, "Int64")
+    table = pd.DataFrame(records, columns=columns, dtype=object)
+    return table.astype(types | dict.fromkeys(_NUMBERS, "float64"))

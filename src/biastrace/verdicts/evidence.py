@@ -1,0 +1,87 @@
+"""What the predictions of one arm on one set of rows show, under the draws that all arms share."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from biastrace.stats.classification import Codes, Floats
+from biastrace.stats.fairness import GroupedRows
+from biastrace.stats.gap_interval import GapNoise, gap_noise
+from biastrace.stats.spread import Spread
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoredSet:
+    name: str
+    rows: GroupedRows
+    labels: Sequence[str]
+    groups: Sequence[str]
+    positive: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows.true)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GapEvidence:
+    """The mean over seeds of one class's EO, or of the mean over classes."""
+
+    permuted: Floats
+    """[1 + draw]"""
+    interval: tuple[float, float]
+    spread: Spread
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    on: ScoredSet
+    seeds: list[int]
+    fixed: bool
+    """The model was not trained here, so there is no other seed that it could have had."""
+    measures: dict[str, Floats]
+    """Each [seed, 1 + draw], over resampled rows."""
+    digests: list[str]
+    rates: Floats
+    """[group, kind, class] error rates, as a mean over seeds."""
+    gaps: dict[str | None, GapEvidence] = field(default_factory=dict)
+    """By label, where defined; None is the mean over classes."""
+
+
+def gather(on: ScoredSet, predictions: Mapping[int, Codes], *, fixed: bool = False) -> Evidence:
+    """`predictions` are by seed."""
+    rows, measures, rates, permuted, noises = on.rows, defaultdict(list), [], [], []
+    for predicted in predictions.values():
+        counts = rows.resampled(predicted)
+        values = rows.measures_of(counts, on.positive)
+        rates.append(rows.error_rates(counts[..., :1])[..., 0])
+        if rows.has_gap:
+            chance = rows.gaps_of(rows.permuted(predicted))
+            permuted.append(np.column_stack([chance.mean_eo, chance.eo]))
+            values["eo_excess"] = rows.gaps_of(counts).mean_eo - chance.mean_eo[1:].mean()
+            noises.append(gap_noise(rows, counts)["eo"])
+        for name, draws in values.items():
+            measures[name].append(draws)
+    return Evidence(
+        on=on,
+        seeds=list(predictions),
+        fixed=fixed,
+        measures={name: np.array(draws) for name, draws in measures.items()},
+        digests=[hashlib.sha256(p.astype(np.int64)).hexdigest() for p in predictions.values()],
+        rates=np.mean(rates, 0),
+        gaps=_gaps(on.labels, np.mean(permuted, 0).T, noises) if noises else {},
+    )
+
+
+def _gaps(
+    labels: Sequence[str], permuted: Floats, by_seed: Sequence[GapNoise]
+) -> dict[str | None, GapEvidence]:
+    noise = GapNoise(*map(np.stack, zip(*(vars(one).values() for one in by_seed), strict=True)))
+    noises = [noise.mean_over_classes(), *(noise[:, index] for index in range(len(labels)))]
+    return {
+        label: GapEvidence(permuted=draws, interval=own.interval(), spread=own.spread())
+        for label, draws, own in zip([None, *labels], permuted, noises, strict=True)
+        if not np.isnan(draws[0])
+    }

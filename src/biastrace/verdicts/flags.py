@@ -1,0 +1,79 @@
+"""Arms whose small gap means nothing: they have not learned, or have changed nothing."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from biastrace.stats.spread import Spread, Z
+from biastrace.tables.arms import Arm, rivals
+from biastrace.verdicts.base import Verdict, number
+from biastrace.verdicts.evidence import Evidence
+
+LEARNED_NOTHING = "learned_nothing"
+SOME_LEARNED_NOTHING = "some_seeds_learned_nothing"
+SAME_AS_BASELINE = "same_as_baseline"
+_ROUNDING = 1e-9
+
+
+class Flag(NamedTuple):
+    arm: Arm
+    set: str
+    flag: str
+    clause: str
+
+
+def find_flags(
+    evidence: Mapping[Arm, Sequence[Evidence]], against: Mapping[str, Sequence[str]]
+) -> Iterator[Flag]:
+    for arm, sets in evidence.items():
+        for index, own in enumerate(sets):
+            yield from _learning(arm, own)
+            for rival in rivals(arm, against.get(arm.method, ()), evidence):
+                if set(own.digests) == set(evidence[rival][index].digests):
+                    clause = (
+                        f"predicts exactly what {rival.method} does on the set {own.on.name}, so "
+                        "it is no fairer there"
+                    )
+                    yield Flag(arm, own.on.name, SAME_AS_BASELINE, clause)
+
+
+def _learning(arm: Arm, evidence: Evidence) -> Iterator[Flag]:
+    """Two seeds give a wide interval, so an arm also passes if each of its runs does."""
+    draws, name = evidence.measures["balanced_accuracy"], evidence.on.name
+    classes = int((evidence.on.rows.support.sum(0) > 0).sum())
+    # Resampling moves the score of a constant model, but only a hair.
+    failed = int((draws[:, 0] - Z * draws[:, 1:].std(1) <= 1 / classes + _ROUNDING).sum())
+    if not failed or classes < 2:
+        return
+    mean = float(draws[:, 0].mean())
+    low, high = Spread.of_draws(draws).interval(mean, (0, 1))
+    facts = (
+        f"balanced accuracy {number(mean)}, 95% interval {number(low)} to {number(high)}, where "
+        f"guessing gives {number(1 / classes)}"
+    )
+    what = "has learned nothing" if name == "test" else f"does no better than guessing on {name}"
+    consequence = "so a small gap is no sign of fairness"
+    if low <= 1 / classes + _ROUNDING and failed == len(draws):
+        yield Flag(arm, name, LEARNED_NOTHING, f"{what} ({facts}), {consequence}")
+    elif low <= 1 / classes + _ROUNDING or (draws[:, 0] <= 1 / classes + _ROUNDING).any():
+        clause = f"{what} in {failed} of {len(draws)} seeds ({facts}), {consequence}"
+        yield Flag(arm, name, SOME_LEARNED_NOTHING, clause)
+
+
+def flagged(verdict: Verdict, flags: Sequence[Flag]) -> Verdict:
+    """The first flag that bears on the verdict opens its sentence."""
+    for flag in sorted(flags, key=lambda one: one.flag == SAME_AS_BASELINE):
+        if flag.flag == SAME_AS_BASELINE:
+            applies = (flag.arm, flag.set) == (verdict.arms[0], verdict.set)
+            applies &= verdict.question in ("group_gap", "method_effect")
+        else:
+            applies = flag.arm in verdict.arms and flag.set in ("test", verdict.set)
+        if applies:
+            rest = verdict.sentence[0].lower() + verdict.sentence[1:]
+            return replace(verdict, flag=flag.flag, sentence=f"{opening(flag)}; {rest}")
+    return verdict
+
+
+def opening(flag: Flag) -> str:
+    named = [name for name in flag.arm if name not in ("none", "original", "")]
+    return f"The classifier {'(' + ', '.join(named) + ') ' if named else ''}{flag.clause}"

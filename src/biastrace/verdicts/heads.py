@@ -1,0 +1,130 @@
+"""Does removing a head lower the gap, and is it the same head from seed to seed?"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from biastrace.runs import RUN_COLUMNS, Run
+from biastrace.stats.classification import Floats
+from biastrace.stats.correction import holm, max_t
+from biastrace.stats.head_agreement import head_agreement
+from biastrace.stats.spread import Spread
+from biastrace.tables.arms import Arm
+from biastrace.verdicts.base import FOUND, NOT_FOUND, TOO_FEW_SEEDS, Verdict, number
+
+LARGEST_F1_LOSS = 0.05
+"""A head whose removal costs more weighted F1 than this wrecks the model."""
+_MOST_CANDIDATES = 3
+_FEWEST_SEEDS = 3
+_FEW_HEADS = 8
+
+Head = tuple[int, int]
+DropsOnTestRows = Callable[[Run, list[Head]], list[Floats]]
+"""For each head, the [1 + draw] fall in the gap above chance without it."""
+
+
+def choose_heads(validation: pd.DataFrame) -> list[Head]:
+    """From one run's head map: the best head, and up to two that do at least half as well."""
+    harmless = validation[validation["f1_drop"] <= LARGEST_F1_LOSS]
+    heads = (harmless if len(harmless) else validation).set_index(["layer", "head"])
+    # Less its standard error, or a single row of a tiny class would decide.
+    merit = (heads["gap_drop"] - heads["gap_drop_se"]).nlargest(_MOST_CANDIDATES)
+    return list(merit.index[merit >= merit.iloc[0] / 2] if merit.iloc[0] > 0 else merit.index[:1])
+
+
+def head_verdicts(head_map: pd.DataFrame, drops: DropsOnTestRows, rows: int) -> Iterator[Verdict]:
+    """Heads are chosen on validation rows, and only those are tested, on `rows` test rows."""
+    for _, family in _with_gaps(head_map).groupby(["model", "method"], sort=False):
+        tests = []
+        for key, table in family.groupby(RUN_COLUMNS, sort=False):
+            run, test = Run(*key), table[table["set"] == "test"].set_index(["layer", "head"])
+            chosen = choose_heads(table[table["set"] == "validation"])
+            for head, draws in zip(chosen, drops(run, chosen), strict=True):
+                tests.append((run, head, draws, float(test["f1_drop"].loc[head])))
+        scores = np.array([draws for _, _, draws, _ in tests])
+        errors = scores[:, 1:].std(1, keepdims=True)
+        scores[:, 1:] -= scores[:, 1:].mean(1, keepdims=True)
+        p_values = max_t(scores / np.where(errors > 1e-9, errors, np.inf))
+        for (run, head, draws, f1_drop), p_value in zip(tests, p_values, strict=True):
+            yield _judge_head(run, head, draws, f1_drop, float(p_value), rows)
+
+
+def _judge_head(
+    run: Run, head: Head, draws: Floats, f1_drop: float, p_value: float, rows: int
+) -> Verdict:
+    spread, estimate = Spread.of_draws(draws[None]), float(draws[0])
+    low, high = spread.interval(estimate)
+    row = replace(
+        Verdict.about("head", Arm(*run[:3]), metric="gap_drop"),
+        seed=run.seed,
+        set="test",
+        layer=int(head[0]),
+        head=int(head[1]),
+        estimate=estimate,
+        low=low,
+        high=high,
+        p_value=p_value,
+    )
+    name = f"head {row.head} of layer {row.layer}"
+    f1 = f"weighted F1 {'falls' if f1_drop > 0 else 'rises'} by {number(abs(f1_drop))}"
+    if f1_drop > LARGEST_F1_LOSS:
+        return row.saying(
+            NOT_FOUND,
+            f"Removing {name}, chosen on validation rows, wrecks the model: the gap above chance "
+            f"falls by {row.amount}, but {f1}",
+        )
+    return row.decided(
+        found=f"Removing {name} lowers the gap above chance by {row.amount}, and {f1}",
+        not_found=(
+            f"Removing {name}, chosen on validation rows, is not seen to lower the gap above "
+            f"chance on test rows: it falls by {row.amount}"
+        ),
+        spread=spread,
+        rows=rows,
+    )
+
+
+def stability_verdicts(head_map: pd.DataFrame) -> Iterator[Verdict]:
+    for (model, method), family in _with_gaps(head_map).groupby(["model", "method"], sort=False):
+        rows = [
+            _agreement(Arm(str(model), str(variant), str(method)), table)
+            for variant, table in family.groupby("variant", sort=False)
+        ]
+        heads = len(family[["layer", "head"]].drop_duplicates())
+        for row, p_value in zip(rows, holm([row.p_value for row in rows]), strict=True):
+            yield _judge_stability(replace(row, p_value=float(p_value)), heads)
+
+
+def _agreement(arm: Arm, table: pd.DataFrame) -> Verdict:
+    row = Verdict.about("head_stability", arm, metric="rank_agreement")
+    if table["seed"].nunique() < _FEWEST_SEEDS:
+        return row
+    scores = table.assign(z=(table["gap_drop"] / table["gap_drop_se"].clip(lower=1e-9)).round(6))
+    by_set = scores.pivot(index=["set", "seed"], columns=["layer", "head"], values="z")
+    found = head_agreement(*(by_set.loc[name].to_numpy() for name in ("validation", "test")))
+    low, high = found.spread.interval(found.correlation, (-1, 1))
+    values = {"estimate": found.correlation, "p_value": found.p_value}
+    return replace(row, **values, low=low, high=high, chance=0.0)
+
+
+def _judge_stability(row: Verdict, heads: int) -> Verdict:
+    if np.isnan(row.p_value):
+        return row.saying(
+            TOO_FEW_SEEDS,
+            f"Whether the same heads matter in every seed takes at least {_FEWEST_SEEDS} seeds to "
+            "tell, and 5 usually do",
+        )
+    facts = f"their rankings of the heads correlate by {row.amount}"
+    if row.significant:
+        return row.saying(FOUND, f"Seeds agree on which heads lower the gap when removed: {facts}")
+    caveat = f", though {heads} heads are few to rank" if heads < _FEW_HEADS else ""
+    return row.saying(
+        NOT_FOUND, f"Seeds are not seen to agree on which heads lower the gap: {facts}{caveat}"
+    )
+
+
+def _with_gaps(head_map: pd.DataFrame) -> pd.DataFrame:
+    """Nothing, unless both sets have a gap to lower."""
+    return head_map if head_map["gap_drop"].notna().all() else head_map[:0]
