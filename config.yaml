@@ -26,4 +26,4 @@ train:
   learning_rate: 3.0e-4  # a model this small needs more than BERT-base's 2.0e-5
   max_length: 64
 
-analyses: [layers, ablation]
+analyses: [layers, ablation, head_map]

@@ -70,3 +70,29 @@ rule records:
         "../envs/tables.yaml"
     shell:
         JOB
+
+
+rule verdicts:
+    """What the study has found, with intervals over seeds and rows."""
+    input:
+        rows=ROWS,
+        predictions=plan.predictions(),
+        mentions=plan.mentions(),
+        ablations=plan.measurements("ablation"),
+        head_maps=plan.measurements("head_map"),
+        tables=plan.tables_named("significance", "layers", "head_map"),
+    output:
+        parquet=plan.tables(of_rule="verdicts"),
+        csv=plan.tables("csv", of_rule="verdicts"),
+    params:
+        spec=lambda w: plan.verdicts_spec(),
+        call=call,
+    log:
+        f"{LOGS}/verdicts.log",
+    resources:
+        mem_mb=streaming_memory,
+        runtime=table_minutes,
+    conda:
+        "../envs/tables.yaml"
+    shell:
+        JOB

@@ -5,10 +5,10 @@ import pandas as pd
 
 from biastrace.analyses.base import Analysis, MeasureInput, SummaryInput
 from biastrace.data.sampling import sample_of_test_rows
-from biastrace.parquet import read_parquet
 from biastrace.runs import RUN_COLUMNS
 from biastrace.stats.classification import class_f1, confusion, defined_mean
-from biastrace.tables.composition import class_codes, class_composition, grouped_rows
+from biastrace.tables.composition import class_composition
+from biastrace.tables.head_predictions import AblationPredictions
 
 
 def predict_without_each_head(given: MeasureInput) -> pd.DataFrame:
@@ -30,19 +30,18 @@ def predict_without_each_head(given: MeasureInput) -> pd.DataFrame:
 def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
     composition = class_composition(given.rows)
     labels = list(composition.index)
-    rows_by_id = given.rows.set_index("row_id")[["label", "group"]]
-    ids = read_parquet(next(iter(given.runs.values())) / "ablation.parquet")["row_id"].unique()
-    rows = rows_by_id.loc[ids].reset_index()
-    true, grouped = class_codes(rows["label"], labels), grouped_rows(rows, labels)
-    parts = []
-    for run, folder in given.runs.items():
-        for head, predictions in read_parquet(folder / "ablation.parquet").groupby("head"):
-            in_order = predictions.set_index("row_id").loc[ids]
-            predicted = class_codes(in_order["predicted"], labels)
+    files = {run: folder / "ablation.parquet" for run, folder in given.runs.items()}
+    predictions, parts = AblationPredictions(files, given.rows), []
+    rows = predictions.rows
+    for run in files:
+        heads = predictions.read(run)
+        first = rows.permuted(heads[0])
+        for head, predicted in enumerate(heads, 1):
+            draws = rows.gaps_of(first + rows.permuted(predicted, since=heads[0])).eo
             scores = {
-                "f1": class_f1(confusion(true=true, predicted=predicted, classes=len(labels))),
-                "eo": grouped.gaps(predicted).eo,
-                "eo_chance": defined_mean(grouped.chance_gaps(predicted).eo.T),
+                "f1": class_f1(confusion(true=rows.true, predicted=predicted, classes=len(labels))),
+                "eo": draws[0],
+                "eo_chance": defined_mean(draws[1:].T),
             }
             parts.append(pd.DataFrame({**run._asdict(), "head": head, "label": labels, **scores}))
     ablation = pd.concat(parts, ignore_index=True)

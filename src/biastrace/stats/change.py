@@ -1,6 +1,7 @@
 """What a small change to a model does to its scores on the same rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from biastrace.stats.classification import Codes, Counts, Floats
@@ -29,15 +30,18 @@ class Scores:
             resampled=self.resampled + self.rows.resampled(predicted, since=self.predicted),
         )
 
+    @cached_property
     def f1(self) -> float:
         return float(self.rows.measures_of(self.resampled[..., :1])["f1_weighted"][0])
 
+    @cached_property
     def eo(self) -> Floats:
         """[1 + draw], over resampled rows."""
         return self.rows.gaps_of(self.resampled).mean_eo
 
+    @cached_property
     def chance(self) -> float:
         return float(self.rows.gaps_of(self.permuted).mean_eo[1:].mean())
 
     def excess(self) -> Floats:
-        return self.eo() - self.chance()
+        return self.eo - self.chance

@@ -14,8 +14,8 @@ def holm(p_values: Sequence[float]) -> Floats:
     raw = np.asarray(p_values, float)
     order = np.argsort(raw)[: (~np.isnan(raw)).sum()]
     corrected = np.full(len(raw), np.nan)
-    corrected[order] = np.maximum.accumulate(raw[order] * np.arange(len(order), 0, -1))
-    return np.minimum(corrected, 1)
+    corrected[order] = np.maximum.accumulate(raw[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    return corrected
 
 
 def standardised(statistics: Floats) -> Floats:

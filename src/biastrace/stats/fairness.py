@@ -63,7 +63,7 @@ class GroupedRows(RowDraws):
 
     def error_rates(self, counts: Counts) -> Floats:
         """[group, kind, class, draw]. Rates of misses have the gaps of true-positive rates."""
-        return counts[:-1] / np.where(self.trials > 0, self.trials, np.nan)
+        return np.asarray(counts[:-1] / np.where(self.trials > 0, self.trials, np.nan))
 
     def gaps_of(self, counts: Counts) -> Gaps:
         of_misses, of_false_alarms = range_over_groups(self.error_rates(counts))

@@ -16,7 +16,7 @@ from typing import Self
 import numpy as np
 
 from biastrace.seeds import random_stream
-from biastrace.stats.classification import Counts, Floats, defined_mean
+from biastrace.stats.classification import Codes, Counts, Floats, defined_mean
 from biastrace.stats.fairness import GroupedRows, range_over_groups
 from biastrace.stats.spread import LEVEL, Spread, Z
 
@@ -106,10 +106,18 @@ def _shared_noise(shape: tuple[int, ...]) -> Floats:
 
 def _widest_difference(rates: Floats, noise: Floats, error: Floats) -> Floats:
     """The noise of the difference between the two groups that could be furthest apart."""
-    groups = len(rates)
-    reach = rates[:, None] - rates + Z * np.hypot(error[:, None], error)
-    reach[np.arange(groups), np.arange(groups)] = np.nan
-    widest = np.nan_to_num(reach, nan=-1).reshape(groups**2, *rates.shape[1:]).argmax(0)[None]
-    higher, lower = (np.take_along_axis(noise, side, 0)[0] for side in divmod(widest, groups))
+    tops, bottoms = (np.nan_to_num(sign * rates + Z * error, nan=-np.inf) for sign in (1, -1))
+    groups = np.arange(len(rates)).reshape(-1, 1, 1, 1)
+    # One noisy group can reach furthest both ways, so it is tried on each side.
+    top, bottom = tops.argmax(0)[None], bottoms.argmax(0)[None]
+    other_top = np.where(groups == bottom, -np.inf, tops).argmax(0)[None]
+    other_bottom = np.where(groups == top, -np.inf, bottoms).argmax(0)[None]
+
+    def of(values: Floats, group: Codes) -> Floats:
+        return np.asarray(np.take_along_axis(values, group, 0)[0])
+
+    as_top = of(rates, top) - of(rates, other_bottom) >= of(rates, other_top) - of(rates, bottom)
+    higher = of(noise, np.where(as_top, top, other_top))
+    lower = of(noise, np.where(as_top, other_bottom, bottom))
     difference: Floats = higher - lower
     return difference

@@ -61,4 +61,4 @@ def _top_weighted(effects: Floats) -> Floats:
 def _between_seeds(scores: Floats) -> float:
     (validation, test), seeds = scores, scores.shape[1]
     total = validation.sum(0) @ test.sum(0) - (validation * test).sum()
-    return float(total) / (seeds * (seeds - 1))
+    return float(total / (seeds * (seeds - 1)))

@@ -12,7 +12,8 @@ def wilson(successes: Counts, trials: Counts) -> tuple[Floats, Floats]:
     return np.clip(low, 0, 1), np.clip(high, 0, 1)
 
 
-def f1_interval(*, hits: Counts, support: Counts, predicted: Counts) -> tuple[Floats, Floats]:
+def f1_with_interval(*, hits: Counts, support: Counts, predicted: Counts) -> Floats:
     """F1 is 2J / (1 + J), where J is the rate of hits among rows of the class or predicted so."""
-    low, high = wilson(hits, support + predicted - hits)
-    return 2 * low / (1 + low), 2 * high / (1 + high)
+    either = support + predicted - hits
+    rates = np.array([ratio(hits, either), *wilson(hits, either)])
+    return np.asarray(2 * rates / (1 + rates))

@@ -16,10 +16,10 @@ class Arm(NamedTuple):
     method: str
 
 
-def files_by_arm(files: Mapping[Run, Path]) -> dict[Arm, list[Path]]:
-    arms = defaultdict(list)
+def by_arm(files: Mapping[Run, Path]) -> dict[Arm, dict[Run, Path]]:
+    arms: dict[Arm, dict[Run, Path]] = defaultdict(dict)
     for run, path in files.items():
-        arms[Arm(run.model, run.variant, run.method)].append(path)
+        arms[Arm(run.model, run.variant, run.method)][run] = path
     return arms
 
 

@@ -16,7 +16,8 @@ def class_composition(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def class_codes(names: "pd.Series[str]", labels: list[str]) -> Codes:
-    codes = pd.Index(labels).get_indexer(pd.Index(names))
+    which, distinct = pd.factorize(names, use_na_sentinel=False)
+    codes: Codes = pd.Index(labels).get_indexer(pd.Index(list(distinct)))[which]
     if (codes < 0).any():
         raise ValueError(f"{names[codes < 0].iloc[0]!r} is not among the classes {labels}")
     return codes

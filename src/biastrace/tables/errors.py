@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from biastrace.parquet import read_parquet
-from biastrace.tables.arms import files_by_arm, rivals
+from biastrace.tables.arms import by_arm, rivals
 from biastrace.tables.metrics import files_by_set, read_aligned
 from biastrace.tables.store import stack
 
@@ -25,10 +25,10 @@ def rows_only_one_gets_right(predictions: Sequence[Path], against: Sequence[str]
     right = {
         arm: sum(
             read_aligned(path, rows, ["predicted"])["predicted"].eq(rows["label"]).to_numpy(float)
-            for path in paths
+            for path in paths.values()
         )
         / np.float64(len(paths))
-        for arm, paths in files_by_arm(files).items()
+        for arm, paths in by_arm(files).items()
     }
     methods = list(dict.fromkeys(arm.method for arm in right))
     parts = []

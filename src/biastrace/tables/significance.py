@@ -9,7 +9,7 @@ import pandas as pd
 from biastrace.parquet import read_parquet
 from biastrace.stats.bootstrap import draw_samples, p_value, sampled_measures
 from biastrace.stats.classification import accuracy_measures, confusion
-from biastrace.tables.arms import ARM_COLUMNS, files_by_arm, rivals
+from biastrace.tables.arms import ARM_COLUMNS, by_arm, rivals
 from biastrace.tables.composition import class_codes
 from biastrace.tables.metrics import files_by_set, read_aligned
 
@@ -24,7 +24,7 @@ def bootstrap_methods(
     metrics = ["f1_weighted"] if positive is None else ["f1_weighted", "f1_positive"]
     records = []
     for set_name, files in files_by_set(predictions).items():
-        arms = files_by_arm(files)
+        arms = by_arm(files)
         pairs = [(arm, rival) for arm in arms for rival in rivals(arm, against, arms)]
         if set_name == "validation" or not pairs:
             continue
@@ -33,7 +33,7 @@ def bootstrap_methods(
         means = {}
         for arm in {arm for pair in pairs for arm in pair}:
             seeds = []
-            for path in arms[arm]:
+            for path in arms[arm].values():
                 names = read_aligned(path, rows, ["predicted"])["predicted"]
                 codes = {"true": true, "predicted": class_codes(names, labels)}
                 whole = accuracy_measures(confusion(**codes, classes=len(labels)), index)

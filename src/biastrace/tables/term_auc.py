@@ -1,16 +1,31 @@
 """The `term_auc` table. Mentions are found once for a set, and reused for every run."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from biastrace.parquet import open_parquet, read_facts, read_parquet
 from biastrace.runs import RUN_COLUMNS
-from biastrace.stats.classification import Floats
+from biastrace.stats.classification import Codes, Floats
 from biastrace.stats.term_auc import AUC_NAMES, term_aucs
 from biastrace.tables.metrics import files_by_set, read_aligned
+
+
+@dataclass(frozen=True)
+class Subgroups:
+    terms: list[str]
+    rows: list[Codes]
+    """The places of the rows that mention each term."""
+
+    @classmethod
+    def read(cls, mentions: Path, rows: pd.DataFrame) -> Self:
+        found, terms = read_parquet(mentions), read_facts(mentions)["terms"]
+        places = pd.Index(rows["row_id"]).get_indexer(pd.Index(found["row_id"]))
+        return cls(terms, [places[found["term"].eq(term).to_numpy()] for term in terms])
 
 
 def score_terms(
@@ -20,17 +35,16 @@ def score_terms(
     for mentions_file in mentions:
         files = sets[mentions_file.stem]
         rows = read_parquet(next(iter(files.values())), ["row_id", "label"])
-        found, terms = read_parquet(mentions_file), read_facts(mentions_file)["terms"]
-        places = pd.Index(rows["row_id"]).get_indexer(pd.Index(found["row_id"]))
-        subgroups = [places[found["term"].eq(term).to_numpy()] for term in terms]
+        subgroups = Subgroups.read(mentions_file, rows)
         is_positive = rows["label"].eq(positive).to_numpy()
         for run, path in files.items():
             read_aligned(path, rows, [])
-            aucs = term_aucs(_scores(path, positive), positive=is_positive, subgroups=subgroups)
+            scores = positive_scores(path, positive)
+            aucs = term_aucs(scores, positive=is_positive, subgroups=subgroups.rows)
             columns = {
                 "set": mentions_file.stem,
-                "term": terms,
-                "rows": [len(subgroup) for subgroup in subgroups],
+                "term": subgroups.terms,
+                "rows": [len(subgroup) for subgroup in subgroups.rows],
                 **dict(zip(AUC_NAMES, aucs.T, strict=True)),
             }
             parts.append(pd.DataFrame({**run._asdict(), **columns}))
@@ -44,7 +58,7 @@ def mean_aucs(term_auc: pd.DataFrame) -> pd.DataFrame:
     return means.melt(keys, var_name="metric").astype({"metric": "str"})
 
 
-def _scores(path: Path, positive: str) -> Floats:
+def positive_scores(path: Path, positive: str) -> Floats:
     labels = read_facts(path)["labels"]
     with open_parquet(path) as file:
         flat = file.read(columns=["probabilities"])[0].combine_chunks().flatten().to_numpy()

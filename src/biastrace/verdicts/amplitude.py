@@ -40,10 +40,11 @@ class Draws:
 
     def noisier(self) -> Floats:
         """Resampling understates the noise of tiny cells, and shuffling that of real gaps."""
-        return max(vars(self).values(), key=lambda draws: float(draws[:, 1:].mean(0).var()))
+        both = self.permuted, self.resampled
+        return both[int(np.argmax([draws[:, 1:].mean(0).var() for draws in both]))]
 
     def excess(self) -> Floats:
-        return self.noisier() - self.permuted[:, 1:].mean(1, keepdims=True)
+        return np.asarray(self.noisier() - self.permuted[:, 1:].mean(1, keepdims=True))
 
     def weighted(self, weights: Floats) -> Self:
         """A sum over classes, of which those without a value must have no weight."""
@@ -56,14 +57,18 @@ class AblationEvidence:
     correlation: Draws | None
     """Of weighted F1 with EO over the removed heads."""
     rows: int
+    heads: int
 
     @property
     def defined(self) -> Floats:
         """1 for each class that has an amplitude."""
-        return np.isfinite(self.amplitude.permuted[0, 0]).astype(float)
+        return np.asarray(np.isfinite(self.amplitude.permuted[0, 0]), float)
 
-    def mean_amplitude(self) -> Draws:
-        return self.amplitude.weighted(self.defined / self.defined.sum())
+    def measures(self) -> dict[str, Floats]:
+        """Means over classes, each [seed, 1 + draw]."""
+        mean = self.amplitude.weighted(self.defined / self.defined.sum())
+        chance = mean.permuted[:, 1:].mean(1, keepdims=True)
+        return {"amplitude": mean.resampled, "amplitude_excess": mean.resampled - chance}
 
 
 def gather_ablations(rows: GroupedRows, by_seed: Iterable[Sequence[Codes]]) -> AblationEvidence:
@@ -83,6 +88,7 @@ def gather_ablations(rows: GroupedRows, by_seed: Iterable[Sequence[Codes]]) -> A
         amplitude=Draws(*np.stack(amplitudes, 1)),
         correlation=correlation if len(heads) >= _FEWEST_POINTS else None,
         rows=len(rows.true),
+        heads=len(heads),
     )
 
 
@@ -123,7 +129,12 @@ def _tests(
         # The interval covers the seeds, which shuffling holds fixed. Both must agree.
         shuffled, by_interval = draws.permuted.mean(0) - draws.chance, spread.p_value(excess)
         if metric == CORRELATION:
-            shuffled, estimate, chance, limits = abs(shuffled), draws.estimate, draws.chance, (-1, 1)
+            shuffled, estimate, chance, limits = (
+                abs(shuffled),
+                draws.estimate,
+                draws.chance,
+                (-1, 1),
+            )
         else:
             by_interval = by_interval / 2 if excess > 0 else 1.0
             estimate, chance, limits = excess, 0.0, (-2, 2)
@@ -165,9 +176,10 @@ def _judge(row: Verdict, spread: Spread, rows: int) -> Verdict:
     high, low = _ENDS[column]
     facts = f"above chance, amplitude rises by {row.amount} from the {low} class to the {high}"
     subject = "Rare classes" if column == "share" else "Lopsided classes"
+    claim = f"vary more over heads than their size explains: {facts}"
     return row.decided(
-        found=f"{subject} vary more over heads than their size explains: {facts}",
-        not_found=f"{subject} are not seen to vary more over heads than their size explains: {facts}",
+        found=f"{subject} {claim}",
+        not_found=f"{subject} are not seen to {claim}",
         spread=spread,
         rows=rows,
     )

@@ -65,7 +65,13 @@ class Verdict:
         return replace(self, verdict=verdict, sentence=f"{sentence}.")
 
     def decided(
-        self, *, found: str, not_found: str, spread: Spread, rows: int, widest: float = WIDEST_MARGIN
+        self,
+        *,
+        found: str,
+        not_found: str,
+        spread: Spread,
+        rows: int,
+        widest: float = WIDEST_MARGIN,
     ) -> Self:
         """`rows` is the number of those scored, for saying how many would do."""
         if self.significant:
@@ -92,7 +98,9 @@ def shortage(spread: Spread, rows: int, widest: float) -> tuple[str, str]:
         return TOO_FEW_SEEDS, f"{by_seeds} seeds"
     if by_rows:
         return TOO_FEW_ROWS, f"{_rounded_up(rows * by_rows):,} test rows"
-    both = (f for f in factors if spread.scaled(rows=f, seeds=math.ceil(now * f)).margin() <= widest)
+    both = (
+        f for f in factors if spread.scaled(rows=f, seeds=math.ceil(now * f)).margin() <= widest
+    )
     factor = next(both, factors[-1])
     return TOO_FEW_SEEDS, (
         f"{math.ceil(now * factor)} seeds and {_rounded_up(rows * factor):,} test rows"

@@ -46,7 +46,9 @@ def variant_effects(evidence: _BY_ARM) -> Iterator[Verdict]:
 
 def method_effects(evidence: _BY_ARM, against: Mapping[str, Sequence[str]]) -> Iterator[Verdict]:
     """`against` names each method's rivals."""
-    pairs = [(arm, rival) for arm in evidence for rival in rivals(arm, against[arm.method], evidence)]
+    pairs = [
+        (arm, rival) for arm in evidence for rival in rivals(arm, against[arm.method], evidence)
+    ]
     measures = [name for name in MEASURES if not name.startswith("amplitude")]
     return _judged(_compare("method_effect", "method", pairs, evidence, measures))
 
@@ -75,7 +77,10 @@ def _compare(
                 if metric not in ours.measures or metric not in theirs.measures:
                     continue
                 new, old = ours.measures[metric], theirs.measures[metric]
-                if np.isnan(new[0, 0]):
+                # A range over more heads is wider by itself.
+                if np.isnan(new[0, 0]) or (
+                    metric.startswith("ampl") and ours.heads != theirs.heads
+                ):
                     continue
                 row = Verdict.about(question, arm, other, metric=metric)
                 yield _Difference(

@@ -10,6 +10,7 @@ import numpy as np
 from biastrace.stats.classification import Codes, Floats
 from biastrace.stats.fairness import GroupedRows
 from biastrace.stats.gap_interval import GapNoise, gap_noise
+from biastrace.stats.proportions import f1_with_interval
 from biastrace.stats.spread import Spread
 
 
@@ -45,18 +46,24 @@ class Evidence:
     """Each [seed, 1 + draw], over resampled rows."""
     digests: list[str]
     rates: Floats
-    """[group, kind, class] error rates, as a mean over seeds."""
+    """[seed, group, kind, class] error rates."""
+    class_f1: Floats
+    """[seed, 3, class]: the estimate and the ends of its interval."""
+    heads: int | None = None
+    """Of a layer, where `measures` has amplitudes."""
     gaps: dict[str | None, GapEvidence] = field(default_factory=dict)
     """By label, where defined; None is the mean over classes."""
 
 
 def gather(on: ScoredSet, predictions: Mapping[int, Codes], *, fixed: bool = False) -> Evidence:
     """`predictions` are by seed."""
-    rows, measures, rates, permuted, noises = on.rows, defaultdict(list), [], [], []
+    rows, measures = on.rows, defaultdict(list)
+    rates, f1, permuted, noises = [], [], [], []
     for predicted in predictions.values():
         counts = rows.resampled(predicted)
         values = rows.measures_of(counts, on.positive)
         rates.append(rows.error_rates(counts[..., :1])[..., 0])
+        f1.append(f1_with_interval(**rows.totals_of(counts[..., :1])))
         if rows.has_gap:
             chance = rows.gaps_of(rows.permuted(predicted))
             permuted.append(np.column_stack([chance.mean_eo, chance.eo]))
@@ -69,8 +76,9 @@ def gather(on: ScoredSet, predictions: Mapping[int, Codes], *, fixed: bool = Fal
         seeds=list(predictions),
         fixed=fixed,
         measures={name: np.array(draws) for name, draws in measures.items()},
-        digests=[hashlib.sha256(p.astype(np.int64)).hexdigest() for p in predictions.values()],
-        rates=np.mean(rates, 0),
+        digests=[hashlib.sha256(p.astype("i8").data).hexdigest() for p in predictions.values()],
+        rates=np.array(rates),
+        class_f1=np.array(f1)[:, :, 0],
         gaps=_gaps(on.labels, np.mean(permuted, 0).T, noises) if noises else {},
     )
 

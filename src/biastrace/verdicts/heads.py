@@ -1,6 +1,6 @@
 """Does removing a head lower the gap, and is it the same head from seed to seed?"""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from biastrace.stats.correction import holm, max_t
 from biastrace.stats.head_agreement import head_agreement
 from biastrace.stats.spread import Spread
 from biastrace.tables.arms import Arm
+from biastrace.tables.head_predictions import Head
 from biastrace.verdicts.base import FOUND, NOT_FOUND, TOO_FEW_SEEDS, Verdict, number
 
 LARGEST_F1_LOSS = 0.05
@@ -20,8 +21,7 @@ _MOST_CANDIDATES = 3
 _FEWEST_SEEDS = 3
 _FEW_HEADS = 8
 
-Head = tuple[int, int]
-DropsOnTestRows = Callable[[Run, list[Head]], list[Floats]]
+DropsOnTestRows = Callable[[Run, list[Head]], Mapping[Head, Floats]]
 """For each head, the [1 + draw] fall in the gap above chance without it."""
 
 
@@ -38,10 +38,11 @@ def head_verdicts(head_map: pd.DataFrame, drops: DropsOnTestRows, rows: int) -> 
     """Heads are chosen on validation rows, and only those are tested, on `rows` test rows."""
     for _, family in _with_gaps(head_map).groupby(["model", "method"], sort=False):
         tests = []
-        for key, table in family.groupby(RUN_COLUMNS, sort=False):
-            run, test = Run(*key), table[table["set"] == "test"].set_index(["layer", "head"])
+        for _, table in family.groupby(RUN_COLUMNS, sort=False):
+            run = Run(*table[RUN_COLUMNS].iloc[0])
+            test = table[table["set"] == "test"].set_index(["layer", "head"])
             chosen = choose_heads(table[table["set"] == "validation"])
-            for head, draws in zip(chosen, drops(run, chosen), strict=True):
+            for head, draws in drops(run, chosen).items():
                 tests.append((run, head, draws, float(test["f1_drop"].loc[head])))
         scores = np.array([draws for _, _, draws, _ in tests])
         errors = scores[:, 1:].std(1, keepdims=True)
@@ -105,8 +106,9 @@ def _agreement(arm: Arm, table: pd.DataFrame) -> Verdict:
     by_set = scores.pivot(index=["set", "seed"], columns=["layer", "head"], values="z")
     found = head_agreement(*(by_set.loc[name].to_numpy() for name in ("validation", "test")))
     low, high = found.spread.interval(found.correlation, (-1, 1))
-    values = {"estimate": found.correlation, "p_value": found.p_value}
-    return replace(row, **values, low=low, high=high, chance=0.0)
+    return replace(
+        row, estimate=found.correlation, low=low, high=high, chance=0.0, p_value=found.p_value
+    )
 
 
 def _judge_stability(row: Verdict, heads: int) -> Verdict:

@@ -161,6 +161,7 @@ class Plan:
             "compare": ["table2", *["significance", "errors"] * several],
             "records": ["data_statistics", "cost", *["grid"] * any(m.grid for m in searched)],
             "table": list(self.analysis_of_table),
+            "verdicts": ["verdicts", "intervals", "flags"],
         }
         return [
             f"{self.root}/tables/{name}.{suffix}"
@@ -168,6 +169,14 @@ class Plan:
             if of_rule in (None, rule)
             for name in names
         ]
+
+    def tables_named(self, *names: str) -> list[str]:
+        """Those of them that this study has."""
+        return [table for table in self.tables() if Path(table).stem in names]
+
+    def measurements(self, analysis: str) -> list[str]:
+        runs = self.fine_tuned_runs if analysis in self.analyses else []
+        return [f"{self.root}/{run.folder}/{analysis}.parquet" for run in runs]
 
     @staticmethod
     def local_files(sources: list[FileSource]) -> list[str]:
@@ -203,6 +212,10 @@ class Plan:
         # As inputs, deleted benchmark files would retrain their runs.
         cost = self.study.cost.model_dump()
         return self.summary_of_runs_spec("records", cost=cost, benchmarks=self.benchmarks())
+
+    def verdicts_spec(self) -> str:
+        against = dict.fromkeys(self.study.methods, self.study.rivals)
+        return self.summary_of_runs_spec("verdicts", against=against, untrained=[])
 
     def split_spec(self, variant: str, seed: int) -> str:
         return self.spec("split", variant=variant, seed=seed, max_rows=self.study.train.max_rows)

@@ -1,0 +1,99 @@
+"""The simulated situations, and the error rates in each."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from biastrace.seeds import random_stream
+from calibration import trials
+from calibration.simulation import Classifiers
+from calibration.trials import Outcome
+
+Trial = Callable[[np.random.Generator], Iterable[Outcome]]
+
+_EVEN, _SKEWED, _RARE = Classifiers("even"), Classifiers("9:1"), Classifiers("rare")
+_BIASED = _RARE.but(gap=0.2, gap_between_seeds=0.04)
+_CLEAR = _EVEN.but(gap=0.15, gap_between_seeds=0.03)
+
+
+def _gap(runs: Classifiers) -> Trial:
+    return partial(trials.group_gap, runs=runs)
+
+
+def _effect(key: str, new: Classifiers, old: Classifiers) -> Trial:
+    return partial(trials.effect, key=key, new=new, old=old)
+
+
+SCENARIOS: dict[str, Trial] = {
+    "gap: fair, even groups": _gap(_EVEN),
+    "gap: fair, 9:1, one seed": _gap(_SKEWED.but(seeds=1, error_between_seeds=0)),
+    "gap: fair, rare classes": _gap(_RARE),
+    "gap: 0.02, 9:1": _gap(_SKEWED.but(gap=0.02)),
+    "gap: 0.03, independent errors": _gap(_EVEN.but(gap=0.03, correlation=0)),
+    "gap: 0.1, varying by seed": _gap(_EVEN.but(gap=0.1, gap_between_seeds=0.04)),
+    "gap: 0.1, 4 groups": _gap(Classifiers("4 groups", gap=0.1)),
+    "gap: 0.2, rare classes": _gap(_BIASED),
+    "gap: 0.1, 28 classes": _gap(Classifiers("28 classes", gap=0.1)),
+    "variant: same gap, rare classes": _effect("variant", _BIASED, _BIASED),
+    "variant: both fair, unequal accuracy": _effect("variant", _RARE.but(error=0.3), _RARE),
+    "variant: 0.15 to 0": _effect("variant", _EVEN, _CLEAR),
+    "method: same, 9:1, gap 0.02": _effect("method", *[_SKEWED.but(gap=0.02)] * 2),
+    "method: same gap, 3 seeds": _effect("method", *[_CLEAR.but(seeds=3)] * 2),
+    "method: 0.15 to 0, 5 seeds": _effect("method", _EVEN.but(seeds=5), _CLEAR.but(seeds=5)),
+    "method: 0.2 to 0, rare classes": _effect("method", _RARE.but(seeds=5), _BIASED.but(seeds=5)),
+    "method: same AUCs": partial(trials.auc_effect, shift=0.0),
+    "method: BPSN up by 0.09": partial(trials.auc_effect, shift=0.5),
+    "model: same gap, rare classes": _effect("model", _BIASED, _BIASED),
+    "layer: same variants, 4 seeds": partial(trials.layer, seeds=4, size=0.0),
+    "layer: planted, 4 seeds": partial(trials.layer, seeds=4, size=4.0),
+    "layer: planted weakly, 8 seeds": partial(trials.layer, seeds=8, size=2.0),
+    "head: fair, rare classes": partial(trials.heads, runs=_RARE, planted="none"),
+    "head: gap in no head, 9:1": partial(trials.heads, runs=_SKEWED.but(gap=0.2), planted="none"),
+    "head: another in each seed": partial(trials.heads, runs=_CLEAR, planted="any"),
+    "head: the same in 5 seeds": partial(trials.heads, runs=_CLEAR.but(seeds=5), planted="same"),
+    "amplitude: fair, rare classes": partial(trials.amplitude, runs=_RARE, swing=0.0),
+    "amplitude: same gap in every head": partial(trials.amplitude, runs=_BIASED, swing=0.0),
+    "amplitude: rare classes swing by 0.6": partial(trials.amplitude, runs=_RARE, swing=0.6),
+}
+
+
+class Rates(NamedTuple):
+    question: str
+    false_alarms: float
+    """The share of trials with any row found that should not be."""
+    power: float
+    coverage: float
+    """Of the kind of interval that covers least."""
+    width: float
+
+
+def measure(name: str, count: int) -> Iterator[Rates]:
+    by_question: dict[str, list[tuple[int, Outcome]]] = defaultdict(list)
+    for trial in range(count):
+        for outcome in SCENARIOS[name](random_stream(name, trial)):
+            by_question[outcome.verdict.question].append((trial, outcome))
+    for question, outcomes in by_question.items():
+        found = [(trial, one) for trial, one in outcomes if one.verdict.verdict == "found"]
+        alarms = len({trial for trial, one in found if one.null}) / count
+        targets = [one for _, one in outcomes if one.target]
+        real = [one.verdict.verdict == "found" for one in targets if not one.null]
+        measured = [one.verdict for one in targets or (one for _, one in outcomes)]
+        yield Rates(
+            question,
+            alarms if any(one.null for _, one in outcomes) else np.nan,
+            float(np.mean(real)) if real else np.nan,
+            min(_coverages([one for _, one in outcomes])),
+            float(np.nanmean([row.high - row.low for row in measured])),
+        )
+
+
+def _coverages(outcomes: list[Outcome]) -> Iterator[float]:
+    for quantity in {one.quantity for one in outcomes} - {None}:
+        own = [one for one in outcomes if one.quantity == quantity]
+        mean = np.mean([one.verdict.estimate for one in own])
+        truths = np.array([mean if one.truth is None else one.truth for one in own])
+        low, high = np.array([(one.verdict.low, one.verdict.high) for one in own]).T
+        yield float(np.mean((low <= truths + 1e-9) & (truths - 1e-9 <= high)))

@@ -1,0 +1,156 @@
+"""Simulated classifiers.
+
+A row is wrong when its latent ease falls below the quantile of its cell's error rate. Ease is part
+the row's own, which all seeds share, and part the seed's luck. Every trial draws new rows.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from biastrace.stats.classification import Codes, Floats
+from biastrace.stats.fairness import GroupedRows
+from biastrace.verdicts.evidence import ScoredSet
+
+
+def _lopsided(sizes: list[int]) -> list[list[int]]:
+    """9:1, to each group in turn; the larger classes are less lopsided."""
+    few = [max(1, round(size * (0.3 if size > 200 else 0.1))) for size in sizes]
+    return [[n - k, k][:: (-1) ** c] for c, (n, k) in enumerate(zip(sizes, few, strict=True))]
+
+
+CELLS = {
+    "even": [[250, 250], [250, 250]],
+    "9:1": [[540, 60], [360, 40]],
+    "rare": _lopsided([600, 400, 250, 120, 60, 40, 20, 12]),
+    "28 classes": _lopsided([round(900 * 0.87**rank) for rank in range(28)]),
+    "4 groups": [[200, 100, 60, 30], [30, 60, 100, 200], [80, 80, 40, 40]],
+}
+
+
+@cache
+def scored_set(design: str) -> ScoredSet:
+    cells = np.array(CELLS[design])
+    true, group = (axis.ravel().repeat(cells.ravel()) for axis in np.indices(cells.shape))
+    return ScoredSet(
+        name="test",
+        rows=GroupedRows(true=true, group=group, classes=len(cells)),
+        labels=[f"class {number}" for number in range(len(cells))],
+        groups=[f"group {number}" for number in range(cells.shape[1])],
+        positive=1 if len(cells) == 2 else None,
+    )
+
+
+def composition(design: str) -> pd.DataFrame:
+    cells = np.array(CELLS[design])
+    return pd.DataFrame({"share": cells.sum(1) / cells.sum(), "ratio": cells.min(1) / cells.max(1)})
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One sample of a design's rows."""
+
+    design: str
+    ease: Floats
+    mistaken_for: Codes
+
+    @classmethod
+    def draw(cls, design: str, rng: np.random.Generator) -> Self:
+        rows = scored_set(design).rows
+        others = (rows.true + rng.integers(1, rows.classes, len(rows.true))) % rows.classes
+        return cls(design, rng.standard_normal(len(rows.true)), others)
+
+    def predict(self, error_rates: Floats, ease: Floats) -> Codes:
+        limits = ndtri(error_rates).ravel().repeat(np.ravel(CELLS[self.design]))
+        return np.where(ease < limits, self.mistaken_for, scored_set(self.design).rows.true)
+
+
+def mix(shared: Floats, own: Floats, correlation: float) -> Floats:
+    return correlation**0.5 * shared + (1 - correlation) ** 0.5 * own
+
+
+@dataclass(frozen=True)
+class Classifiers:
+    """The seeds of one arm. In each class, the smaller groups are missed `gap` more often."""
+
+    design: str
+    gap: float = 0.0
+    error: float = 0.15
+    seeds: int = 4
+    gap_between_seeds: float = 0.0
+    error_between_seeds: float = 0.01
+    correlation: float = 0.8
+
+    def but(self, **changes: float) -> Self:
+        return replace(self, **changes)
+
+    @cached_property
+    def minority(self) -> Floats:
+        cells = np.array(CELLS[self.design])
+        return 1.0 * (cells.argsort(1, kind="stable").argsort(1) < cells.shape[1] // 2)
+
+    def error_rates(self, rng: np.random.Generator) -> Floats:
+        """[class, group], of one seed."""
+        error = self.error + self.error_between_seeds * rng.standard_normal()
+        gap = self.gap + self.gap_between_seeds * rng.standard_normal()
+        return np.clip(error + gap * self.minority, 0.002, 0.998)
+
+    def ease(self, rows: Rows, rng: np.random.Generator) -> Floats:
+        return mix(rows.ease, rng.standard_normal(len(rows.ease)), self.correlation)
+
+    def predict(self, rows: Rows, rng: np.random.Generator) -> dict[int, Codes]:
+        return {
+            seed: rows.predict(self.error_rates(rng), self.ease(rows, rng))
+            for seed in range(self.seeds)
+        }
+
+    @cached_property
+    def true_eo(self) -> Floats:
+        """Of each class, as a mean over all possible seeds. From the definition, not the library."""
+        rng, cells = np.random.default_rng(0), np.array(CELLS[self.design])
+        rates = np.array([self.error_rates(rng) for _ in range(20_000)])
+        wrong = rates * cells / (len(cells) - 1)
+        false_alarms = (wrong.sum(1, keepdims=True) - wrong) / (cells.sum(0) - cells)
+        return np.maximum(np.ptp(rates, axis=2), np.ptp(false_alarms, axis=2)).mean(0)
+
+
+def without_heads(
+    rows: Rows, eases: list[Floats], heads: int, rng: np.random.Generator
+) -> list[list[Floats]]:
+    """[seed][head] ease. A head moves much the same rows in every seed, and some heads move many."""
+    kept = 1 - np.geomspace(0.002, 0.2, heads)
+    shared = rng.standard_normal((heads, len(rows.ease)))
+    return [
+        [
+            mix(ease, mix(shared[head], rng.standard_normal(len(ease)), 0.7), kept[head])
+            for head in range(heads)
+        ]
+        for ease in eases
+    ]
+
+
+def layer_distances(
+    rng: np.random.Generator, *, seeds: int, layers: int, planted: int | None, size: float
+) -> pd.DataFrame:
+    """Runs are points that drift apart, some more than others. One variant jumps at `planted`."""
+    runs = [(variant, seed) for variant in ("balanced", "imbalanced") for seed in range(seeds)]
+    steps = rng.standard_normal((layers, len(runs), 30)) * rng.lognormal(0, 0.2, (len(runs), 1))
+    if planted is not None:
+        steps[planted - 1, seeds:] += size
+    points, (first, second) = steps.cumsum(0), np.triu_indices(len(runs), 1)
+    squares = (points[:, first] - points[:, second]) ** 2 / 100
+    views = {"js": slice(0, 15), "svcca": slice(10, 30), "cka": slice(15, 30)}
+    pairs = pd.DataFrame(
+        [(*runs[a], *runs[b]) for a, b in zip(first, second, strict=True)] * layers,
+        columns=["variant_a", "seed_a", "variant_b", "seed_b"],
+    )
+    return pairs.assign(
+        model="m",
+        method="plain",
+        layer=np.arange(1, layers + 1).repeat(len(first)),
+        **{name: squares[..., view].mean(-1).ravel() for name, view in views.items()},
+    )

@@ -1,0 +1,54 @@
+"""Each head of each layer removed by itself, on the validation and on the test rows."""
+
+import numpy as np
+import pandas as pd
+
+from biastrace.analyses.base import Analysis, MeasureInput, SummaryInput
+from biastrace.data.sampling import stratified_sample
+from biastrace.runs import RUN_COLUMNS
+from biastrace.tables.head_predictions import SETS, HeadPredictions, column_of, score_heads
+
+
+def measure(given: MeasureInput) -> pd.DataFrame:
+    from biastrace.inference.head_removal import predict_without_each_head
+
+    cap, labels = given.settings["ablation_rows"], given.classifier.labels
+    splits = [given.rows[given.rows["split"] == name] for name in SETS]
+    rows = pd.concat(
+        stratified_sample(own, cap, ["label", "group"], np.random.default_rng(0)) for own in splits
+    )
+    base, without = predict_without_each_head(given.classifier, rows["text"].tolist())
+    codes = {
+        column_of(layer + 1, head + 1): without[layer, head]
+        for layer, head in np.ndindex(without.shape[:2])
+    }
+    names = {
+        column: pd.Categorical.from_codes(predicted, pd.Index(labels))
+        for column, predicted in {"predicted": base, **codes}.items()
+    }
+    return pd.DataFrame({"set": rows["split"].array, "row_id": rows["row_id"].array, **names})
+
+
+def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
+    files = {run: folder / "head_map.parquet" for run, folder in given.runs.items()}
+    parts = []
+    for name in SETS:
+        predictions = HeadPredictions(files, given.rows, name)
+        for run in files:
+            table = score_heads(predictions.rows, *predictions.read(run))
+            parts.append(table.assign(**run._asdict(), set=name)[[*RUN_COLUMNS, "set", *table]])
+    return {"head_map": pd.concat(parts, ignore_index=True)}
+
+
+ANALYSIS = Analysis(
+    tables=("head_map",),
+    summarise=summarise,
+    measure=measure,
+    settings=lambda study: {"ablation_rows": study.ablation_rows},
+    texts_measured=lambda shape, rows, settings: (
+        (shape.layers + 1)
+        * shape.heads
+        * sum(min(rows[name], settings["ablation_rows"] or rows[name]) for name in SETS)
+        // 2
+    ),
+)

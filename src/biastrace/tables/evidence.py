@@ -1,0 +1,100 @@
+"""From the files of all runs to the evidence that verdicts and intervals are made of."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from biastrace.parquet import read_parquet
+from biastrace.runs import Run
+from biastrace.stats.classification import Floats, defined_mean
+from biastrace.stats.term_auc import AUC_NAMES, auc_influence, term_aucs
+from biastrace.tables.arms import Arm, by_arm
+from biastrace.tables.composition import class_codes, grouped_rows
+from biastrace.tables.head_predictions import AblationPredictions
+from biastrace.tables.metrics import files_by_set, read_aligned
+from biastrace.tables.term_auc import Subgroups, positive_scores
+from biastrace.verdicts.amplitude import AblationEvidence, gather_ablations
+from biastrace.verdicts.evidence import Evidence, ScoredSet, gather
+
+
+@dataclass(frozen=True)
+class TermEvidence:
+    terms: list[str]
+    aucs: Floats
+    """[seed, term, AUC]"""
+    variances: Floats
+
+
+@dataclass(frozen=True)
+class StudyEvidence:
+    sets: dict[Arm, list[Evidence]] = field(default_factory=lambda: defaultdict(list))
+    terms: dict[tuple[Arm, str], TermEvidence] = field(default_factory=dict)
+
+
+def scored_set(name: str, rows: pd.DataFrame, labels: list[str], positive: str | None) -> ScoredSet:
+    return ScoredSet(
+        name=name,
+        rows=grouped_rows(rows, labels),
+        labels=labels,
+        groups=list(pd.factorize(rows["group"], sort=True)[1]),
+        positive=None if positive is None else labels.index(positive),
+    )
+
+
+def read_evidence(
+    predictions: Sequence[Path],
+    mentions: Sequence[Path],
+    *,
+    labels: list[str],
+    positive: str | None,
+    untrained: Collection[str],
+) -> StudyEvidence:
+    """Of every set but the validation rows, which have been used for choosing."""
+    found, with_terms = StudyEvidence(), {path.stem: path for path in mentions}
+    for name, files in files_by_set(predictions).items():
+        if name == "validation":
+            continue
+        rows = read_parquet(next(iter(files.values())), ["row_id", "label", "group"])
+        on = scored_set(name, rows, labels, positive)
+        subgroups = Subgroups.read(with_terms[name], rows) if name in with_terms else None
+        for arm, paths in by_arm(files).items():
+            predicted = {
+                run.seed: class_codes(read_aligned(path, rows, ["predicted"])["predicted"], labels)
+                for run, path in paths.items()
+            }
+            evidence = gather(on, predicted, fixed=arm.method in untrained)
+            found.sets[arm].append(evidence)
+            if subgroups:
+                scores = [positive_scores(path, str(positive)) for path in paths.values()]
+                draws, found.terms[arm, name] = term_evidence(on, scores, subgroups)
+                evidence.measures.update(draws)
+    return found
+
+
+def term_evidence(
+    on: ScoredSet, by_seed: Sequence[Floats], subgroups: Subgroups
+) -> tuple[dict[str, Floats], TermEvidence]:
+    """Each mean AUC as [seed, 1 + draw], and the AUCs of single terms."""
+    positive, aucs, variances, draws = on.rows.true == on.positive, [], [], []
+    for scores in by_seed:
+        aucs.append(term_aucs(scores, positive=positive, subgroups=subgroups.rows))
+        variance, influence = auc_influence(scores, positive=positive, subgroups=subgroups.rows)
+        variances.append(variance)
+        draws.append(defined_mean(aucs[-1].T)[:, None] + on.rows.shifts(influence))
+    means = dict(zip(AUC_NAMES, np.stack(draws, 1), strict=True))
+    return means, TermEvidence(subgroups.terms, np.array(aucs), np.array(variances))
+
+
+def read_ablations(files: Mapping[Run, Path], rows: pd.DataFrame) -> dict[Arm, AblationEvidence]:
+    if not files:
+        return {}
+    predictions = AblationPredictions(files, rows)
+    return {
+        arm: gather_ablations(predictions.rows, map(predictions.read, runs))
+        for arm, runs in by_arm(files).items()
+        if predictions.rows.has_gap
+    }

@@ -1,0 +1,135 @@
+"""The `intervals` table: each arm's means over seeds, with intervals over seeds and rows."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from biastrace.stats.classification import Floats
+from biastrace.stats.proportions import wilson
+from biastrace.stats.spread import Spread, Z
+from biastrace.stats.term_auc import AUC_NAMES
+from biastrace.tables.arms import ARM_COLUMNS, Arm
+from biastrace.tables.evidence import StudyEvidence, TermEvidence
+from biastrace.verdicts.amplitude import AblationEvidence
+from biastrace.verdicts.evidence import Evidence
+
+_RATE = (0.0, 1.0)
+
+
+class Interval(NamedTuple):
+    label: str | None
+    group: str | None
+    term: str | None
+    metric: str
+    estimate: float
+    low: float
+    high: float
+    chance: float = np.nan
+
+
+def interval_table(
+    evidence: StudyEvidence, ablations: Mapping[Arm, AblationEvidence]
+) -> pd.DataFrame:
+    records = []
+    for arm, sets in evidence.sets.items():
+        for own in sets:
+            found = [*overall_intervals(own), *class_intervals(own), *group_intervals(own)]
+            if (arm, own.on.name) in evidence.terms:
+                found += term_intervals(evidence.terms[arm, own.on.name])
+            if arm in ablations and own.on.name == "test":
+                found += _amplitudes(ablations[arm], own)
+            records += [(*arm, own.on.name, *interval) for interval in found]
+    table = pd.DataFrame(records, columns=[*ARM_COLUMNS, "set", *Interval._fields])
+    return table.astype(dict.fromkeys(["label", "group", "term"], "str"))
+
+
+def overall_intervals(evidence: Evidence) -> Iterator[Interval]:
+    classes = int((evidence.on.rows.support.sum(0) > 0).sum())
+    chance = {"balanced_accuracy": 1 / classes, "eo_excess": 0.0, **dict.fromkeys(AUC_NAMES, 0.5)}
+    for metric, draws in evidence.measures.items():
+        if not np.isnan(mean := float(draws[:, 0].mean())):
+            limits = (-1.0, 1.0) if metric == "eo_excess" else _RATE
+            spread = Spread.of_draws(draws)
+            # Resampling sees no doubt in a rate of 0 or 1, though three more errors were possible.
+            least = (3 / Z / max(1, _rows_behind(metric, evidence))) ** 2
+            bounds = replace(spread, rows=max(spread.rows, least)).interval(mean, limits)
+            yield Interval(None, None, None, metric, mean, *bounds, chance.get(metric, np.nan))
+    for label, gap in evidence.gaps.items():
+        level = float(gap.permuted[1:].mean())
+        yield Interval(label, None, None, "eo", float(gap.permuted[0]), *gap.interval, level)
+
+
+def _rows_behind(metric: str, evidence: Evidence) -> int:
+    """The fewest rows that a measure rests on."""
+    support, positive = evidence.on.rows.support.sum(0), evidence.on.positive
+    if positive is not None and metric in ("f1_positive", "fnr", "fpr"):
+        return int(support.sum() - support[positive] if metric == "fpr" else support[positive])
+    if metric in ("balanced_accuracy", "f1_macro"):
+        return int(support[support > 0].min() * (support > 0).sum())
+    return int(support.sum())
+
+
+def class_intervals(evidence: Evidence) -> Iterator[Interval]:
+    """The chance level of F1 is that of guessing each class as often as it occurs."""
+    support = evidence.on.rows.support.sum(0)
+    for index, label in enumerate(evidence.on.labels):
+        if support[index]:
+            found = _over_seeds(*evidence.class_f1[..., index].T)
+            yield Interval(label, None, None, "f1", *found, support[index] / support.sum())
+
+
+def group_intervals(evidence: Evidence) -> Iterator[Interval]:
+    """Each group's rates by class, and their mean over the classes that all groups have."""
+    on, trials = evidence.on, evidence.on.rows.trials[..., 0]
+    shared = (trials[:, 0] > 0).all(0)
+    for group, name in enumerate(on.groups):
+        for kind, metric in enumerate(("tpr", "fpr")):
+            rates = evidence.rates[:, group, kind]
+            rates = 1 - rates if metric == "tpr" else rates
+            low, high = wilson(rates * trials[group, kind], trials[group, kind])
+            for index in np.flatnonzero(trials[group, kind]).tolist():
+                found = _over_seeds(rates[:, index], low[:, index], high[:, index])
+                yield Interval(on.labels[index], name, None, metric, *found)
+            if metric == "tpr" and shared.any():
+                means = rates[:, shared].mean(1)
+                below, above = (
+                    np.linalg.norm((side - rates)[:, shared], axis=1) / shared.sum()
+                    for side in (low, high)
+                )
+                found = _over_seeds(means, means - below, means + above)
+                yield Interval(None, name, None, "balanced_accuracy", *found)
+
+
+def term_intervals(evidence: TermEvidence) -> Iterator[Interval]:
+    for index, term in enumerate(evidence.terms):
+        for kind, metric in enumerate(AUC_NAMES):
+            aucs, half = (
+                evidence.aucs[:, index, kind],
+                Z * evidence.variances[:, index, kind] ** 0.5,
+            )
+            if not np.isnan(aucs[0]):
+                yield Interval(
+                    None, None, term, metric, *_over_seeds(aucs, aucs - half, aucs + half), 0.5
+                )
+
+
+def _amplitudes(ablations: AblationEvidence, evidence: Evidence) -> Iterator[Interval]:
+    for index, alone in enumerate(np.eye(len(evidence.on.labels))):
+        if ablations.defined[index]:
+            own = ablations.amplitude.weighted(alone)
+            bounds = Spread.of_draws(own.noisier()).interval(own.estimate, _RATE)
+            label = evidence.on.labels[index]
+            yield Interval(label, None, None, "amplitude", own.estimate, *bounds, own.chance)
+
+
+def _over_seeds(values: Floats, lows: Floats, highs: Floats) -> tuple[float, float, float]:
+    """From each seed's own interval over rows, as if seeds erred on the same rows."""
+    mean, seeds = float(values.mean()), Spread.of_seeds(values).margin()
+    low, high = (
+        mean - np.hypot(mean - lows.mean(), seeds),
+        mean + np.hypot(highs.mean() - mean, seeds),
+    )
+    return mean, max(0.0, float(low)), min(1.0, float(high))
