@@ -37,7 +37,16 @@ SWEEP = {
     "methods": {"plain": {"kind": "plain"}, "ear": {"kind": "ear"}, "ear2": {"kind": "ear"}},
     "seeds": 100,
 }
-SUMMARY_RULES = ["metrics", "compare", "records", "summarise", "table", "figures", "report_page"]
+SUMMARY_RULES = [
+    "metrics",
+    "compare",
+    "records",
+    "verdicts",
+    "summarise",
+    "table",
+    "figures",
+    "report_page",
+]
 
 
 def run_study(folder: Path, study: dict[str, object], *options: str) -> tuple[float, float]:

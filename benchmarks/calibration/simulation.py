@@ -110,7 +110,7 @@ class Classifiers:
 
     @cached_property
     def true_eo(self) -> Floats:
-        """Of each class, as a mean over all possible seeds. From the definition, not the library."""
+        """Of each class, over all possible seeds. From the definition, not the library."""
         rng, cells = np.random.default_rng(0), np.array(CELLS[self.design])
         rates = np.array([self.error_rates(rng) for _ in range(20_000)])
         wrong = rates * cells / (len(cells) - 1)
@@ -121,7 +121,7 @@ class Classifiers:
 def without_heads(
     rows: Rows, eases: list[Floats], heads: int, rng: np.random.Generator
 ) -> list[list[Floats]]:
-    """[seed][head] ease. A head moves much the same rows in every seed, and some heads move many."""
+    """[seed][head] ease. A head moves much the same rows in every seed, and some move many."""
     kept = 1 - np.geomspace(0.002, 0.2, heads)
     shared = rng.standard_normal((heads, len(rows.ease)))
     return [

@@ -99,7 +99,7 @@ def layer(rng: np.random.Generator, seeds: int, size: float) -> Iterator[Outcome
 
 
 def heads(rng: np.random.Generator, runs: Classifiers, planted: str) -> Iterator[Outcome]:
-    """Twelve heads. `planted` says which holds the gap: `none`, the `same` or `any` in each seed."""
+    """`planted` says which of 12 heads holds the gap: `none`, the `same`, or `any` by seed."""
     on, names = scored_set(runs.design), [(1 + head // 4, 1 + head % 4) for head in range(12)]
     holders = {"none": [-1] * runs.seeds, "same": [5] * runs.seeds}
     holder = holders.get(planted) or rng.integers(12, size=runs.seeds).tolist()

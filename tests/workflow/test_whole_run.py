@@ -24,7 +24,7 @@ from support import REPOSITORY, biastrace, write_study
 
 RUN = ["model", "variant", "method", "seed"]
 RUNS = ["tiny/balanced/plain/seed0", "tiny/imbalanced/plain/seed0", "tiny/imbalanced/ear/seed0"]
-SUMMARIES = {"metrics", "compare", "records", "summarise", "table", "figures", "report"}
+SUMMARIES = {"metrics", "compare", "records", "verdicts", "summarise", "table", "figures", "report"}
 HOSTILE_CLASS = "=<b>$x_1$</b>"
 
 
@@ -231,7 +231,7 @@ def test_alpha_reruns_its_own_method(project):
 
 def test_probe_rows_rerun_dumps_and_layer_tables(project):
     jobs = project.planned(probe_rows=20)
-    assert rules(jobs) == {"probe", "dump", "summarise", "table", "figures", "report"}
+    assert rules(jobs) == {"probe", "dump", "summarise", "table", "verdicts", "figures", "report"}
     assert not any("ablation" in job for job in jobs)
 
 

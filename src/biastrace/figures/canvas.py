@@ -43,6 +43,7 @@ class Drawing:
 
 
 def look(index: int) -> dict[str, Any]:
+    """Colours and markers differ in number, so that 42 series each get their own pair."""
     return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
 
 
@@ -86,13 +87,6 @@ def add_legend(figure: Figure) -> None:
         entries.update(zip(labels, handles, strict=True))
     place: Any = "outside lower center"
     figure.legend(entries.values(), entries, loc=place, ncols=min(4, len(entries)))
-
-
-def mean_and_range(axis: Axes, values: pd.DataFrame, offset: float = 0.0, **style: Any) -> None:
-    """One horizontal mark for each row of `values`, whose columns are seeds."""
-    positions = [row + offset for row in range(len(values))]
-    axis.hlines(positions, values.min(axis=1), values.max(axis=1), color=style["color"], lw=1)
-    axis.plot(values.mean(axis=1), positions, linestyle="none", markersize=4.5, **style)
 
 
 def groups_of(table: pd.DataFrame, *columns: str) -> list[tuple[tuple[Any, ...], pd.DataFrame]]:

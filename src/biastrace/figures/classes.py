@@ -12,10 +12,10 @@ from biastrace.figures.canvas import (
     groups_of,
     height_for,
     look,
-    mean_and_range,
     name_rows,
     panels,
 )
+from biastrace.figures.intervals import INTERVALS, marks, of_classes
 
 SCORES = {"f1": "F1", "eo": "EO (0 is equal odds)"}
 
@@ -35,28 +35,28 @@ def defined_scores(table: pd.DataFrame) -> dict[str, str]:
 
 def draw(tables: Tables) -> Iterator[Drawing]:
     classes = tables["classes"].query("set == 'test'")
+    intervals = tables["intervals"].query("set == 'test'").dropna(subset="label")
     names, scores = classes_by_ratio(classes), defined_scores(classes)
-    order = [key for key, _ in groups_of(classes, "model", "variant")]
-    for (method,), of_method in groups_of(classes, "method"):
+    order = [key for key, _ in groups_of(intervals, "model", "variant")]
+    for (method,), of_method in groups_of(intervals, "method"):
         series = groups_of(of_method, "model", "variant")
         figure, axes = panels(len(scores), height=height_for(len(names), len(series)), sharey=True)
         for axis, (column, title) in zip(axes, scores.items(), strict=True):
-            for index, (key, runs) in enumerate(series):
-                values = runs.pivot(index="label", columns="seed", values=column).loc[list(names)]
-                offset, style = dodge(index, len(series)), look(order.index(key))
-                mean_and_range(axis, values, offset, label=", ".join(key), **style)
+            for index, (key, arm) in enumerate(series):
+                own, offset = of_classes(arm, column, list(names)), dodge(index, len(series))
+                marks(axis, own, offset, name=", ".join(key), **look(order.index(key)))
             axis.set_xlabel(title)
             # One scale for all methods, so that their figures compare.
-            low, high = 0 if column == "eo" else classes[column].min(), classes[column].max()
-            margin = max(0.01, 0.04 * (high - low))
-            axis.set_xlim(low - margin, high + margin)
+            high = intervals.loc[intervals["metric"] == column, ["high", "chance"]].max().max()
+            axis.set_xlim(-0.03 * high - 0.002, 1.03 * high + 0.002)
         name_rows(axes[0], names.values())
         add_legend(figure)
-        reading = "Marks are means over seeds on the test rows, and lines their range."
+        reading = f"{INTERVALS} For F1, the black tick is what guessing would score."
         if "eo" in scores:
             reading += (
-                " Classes are sorted by the ratio of their smallest group to their largest, in "
-                "brackets, so the most lopsided come first. Small classes show some EO by chance."
+                " For EO it is what shuffled groups give, which is much for a small class. Classes "
+                "are sorted by the ratio of their smallest group to their largest, in brackets, so "
+                "the most lopsided come first."
             )
         yield Drawing(
             name=f"classes.{method}",

@@ -5,13 +5,30 @@ from pathlib import Path
 
 import matplotlib as mpl
 
-from biastrace.figures import classes, heads, layers, sentences, terms
+from biastrace.figures import (
+    classes,
+    cls_attention,
+    cross_layer,
+    gaps,
+    head_map,
+    heads,
+    layers,
+    probes,
+    sentences,
+    terms,
+)
 from biastrace.figures.canvas import STYLE, Tables
 from biastrace.files import atomic, write_json
 
 DRAWERS = (
+    gaps.draw_overview,
     classes.draw,
+    gaps.draw_groups,
     layers.draw,
+    cross_layer.draw,
+    probes.draw,
+    cls_attention.draw,
+    head_map.draw,
     heads.draw_ablation,
     heads.draw_amplitude,
     terms.draw,

@@ -10,7 +10,8 @@ _COLUMNS = 4
 _READING = (
     "The bars show how far each token's entropy lies below the most that a text of this length "
     "allows: a tall bar is a token built from a narrow context. Below them, each row shows where "
-    "that token attends. Both are means over heads and layers, for the study's first seed."
+    "that token attends. Both are means over heads and layers. They are exact for one sentence and "
+    "the study's first seed, so they have no interval; a bar of 0 is evenly spread attention."
 )
 
 

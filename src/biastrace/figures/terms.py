@@ -11,14 +11,14 @@ from biastrace.figures.canvas import (
     groups_of,
     height_for,
     look,
-    mean_and_range,
     name_rows,
     panels,
 )
+from biastrace.figures.intervals import INTERVALS, marks
 
 _AUCS = {"auc_subgroup": "Subgroup AUC", "auc_bpsn": "BPSN AUC", "auc_bnsp": "BNSP AUC"}
 _READING = (
-    "Marks are means over seeds, and lines their range; 0.5 is chance. A low subgroup AUC means "
+    f"{INTERVALS} The dotted line is chance. A low subgroup AUC means "
     "that the model cannot tell the classes apart among texts with the term. A low BPSN means "
     "that negative texts with the term score too high, and a low BNSP that positive ones score too "
     "low. Terms are sorted by the baseline's subgroup AUC."
@@ -27,9 +27,7 @@ _READING = (
 
 def draw(tables: Tables) -> Iterator[Drawing]:
     """One figure for each method beside the baseline, since more would not be legible."""
-    if "term_auc" not in tables:
-        return
-    found = tables["term_auc"].query("rows > 0")
+    found = tables["intervals"].dropna(subset="term")
     for (set_name, variant), of_set in groups_of(found, "set", "variant"):
         arms = dict(groups_of(of_set, "model", "method"))
         first = next(iter(arms))
@@ -39,13 +37,14 @@ def draw(tables: Tables) -> Iterator[Drawing]:
         for arm in [*compared, *alone]:
             baseline = (arm[0], first[1]) if (arm[0], first[1]) in arms else first
             series = list(dict.fromkeys([baseline, arm]))
-            terms = arms[baseline].groupby("term")["auc_subgroup"].mean().sort_values().index
+            means = arms[baseline].pivot(index="term", columns="metric", values="estimate")
+            terms = means.reindex(columns=list(_AUCS)).sort_values(list(_AUCS)).index
             figure, axes = panels(3, height=height_for(len(terms)) * 0.85, sharey=True, sharex=True)
             for axis, (column, title) in zip(axes, _AUCS.items(), strict=True):
                 for index, key in enumerate(series):
-                    values = arms[key].pivot(index="term", columns="seed", values=column).loc[terms]
+                    own = arms[key][arms[key]["metric"] == column].set_index("term").reindex(terms)
                     offset = dodge(index, len(series))
-                    mean_and_range(axis, values, offset, label=", ".join(key), **look(index))
+                    marks(axis, own, offset, chance=False, name=", ".join(key), **look(index))
                 axis.axvline(0.5, color=GREY, linestyle=":", linewidth=1)
                 axis.set_title(title)
             name_rows(axes[0], terms)

@@ -90,6 +90,6 @@ def _half_lists(values: Tensor, sizes: NDArray[np.int64]) -> pa.ListArray:
     if not halves.isfinite().all():
         raise UserError(
             "This model's states do not fit half precision, so they cannot be dumped. "
-            "Remove `layers` from `analyses`."
+            "Remove `layers` and `cross_layer` from `analyses`."
         )
     return pa.ListArray.from_arrays(np.concatenate([[0], sizes.cumsum()]), halves.numpy())

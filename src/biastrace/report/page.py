@@ -11,7 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from biastrace.files import read_json, write_text
 from biastrace.parquet import read_facts, read_parquet
-from biastrace.report import method_views, views
+from biastrace.report import findings, method_views, views
 from biastrace.study.schema import Study
 from biastrace.tables.table2 import display
 
@@ -47,9 +47,11 @@ def write_report(
         rows=len(rows),
         ungrouped=int(rows["group"].isna().sum()) if study.data.group else 0,
         runs=len(provenance),
+        flags=tables["flags"]["sentence"].tolist(),
+        questions=findings.questions(tables["verdicts"]),
         composition=views.composition_view(rows),
-        metrics=views.metric_views(tables["metrics"]),
-        classes=views.class_views(tables["classes"]),
+        metrics=views.metric_views(tables["metrics"], tables["intervals"]),
+        classes=views.class_views(tables["classes"], tables["intervals"]),
         table2=display(tables["table2"], study.rivals, synthetic=facts["synthetic"]),
         data=method_views.data_views(tables),
         cost=method_views.cost_view(tables["cost"]),

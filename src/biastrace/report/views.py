@@ -49,11 +49,14 @@ def number(value: float, digits: int = 3) -> str:
     return UNDEFINED if pd.isna(value) else f"{value:z.{digits}f}"
 
 
-def over_seeds(values: "pd.Series[float]") -> str:
-    """Mean ± standard deviation, of the seeds for which the value is defined."""
-    if values.count() < 2:
-        return number(values.mean())
-    return f"{number(values.mean())} ± {number(values.std())}"
+def with_intervals(intervals: pd.DataFrame, *keys: str) -> dict[tuple[Any, ...], str]:
+    """By the values of `keys`: the mean, and on a second line its interval."""
+    return {
+        tuple(row[key] for key in keys): (
+            f"{number(row['estimate'])}\n{number(row['low'])} to {number(row['high'])}"
+        )
+        for row in intervals.to_dict("records")
+    }
 
 
 def composition_view(rows: pd.DataFrame) -> View:
@@ -77,34 +80,39 @@ def composition_view(rows: pd.DataFrame) -> View:
     )
 
 
-def metric_views(metrics: pd.DataFrame) -> list[View]:
-    views = []
+def metric_views(metrics: pd.DataFrame, intervals: pd.DataFrame) -> list[View]:
+    whole = intervals[intervals[["label", "group", "term"]].isna().all(axis=1)]
+    cells, views = with_intervals(whole, *ARM_COLUMNS, "set", "metric"), []
     for name, of_set in metrics[metrics["set"] != "validation"].groupby("set", sort=False):
         shown = [metric for metric in METRIC_TITLES if metric in set(of_set["metric"])]
         rows = []
         for arm, runs in of_set.groupby(ARM_COLUMNS, sort=False):
-            values = runs.pivot(index="seed", columns="metric", values="value")
-            rows.append([*map(str, arm), str(len(values)), *(over_seeds(values[m]) for m in shown)])
+            means = runs.groupby("metric")["value"].mean()
+            values = [cells.get((*arm, name, metric), number(means[metric])) for metric in shown]
+            rows.append([*map(str, arm), str(runs["seed"].nunique()), *values])
         header = ["Model", "Variant", "Method", "Seeds", *(METRIC_TITLES[m] for m in shown)]
         views.append(View(title=f"Set: {name}", header=header, rows=rows, text_columns=3))
     return views
 
 
-def class_views(classes: pd.DataFrame) -> list[View]:
-    test = classes[classes["set"] == "test"].sort_values("ratio", kind="stable")
+def class_views(classes: pd.DataFrame, intervals: pd.DataFrame) -> list[View]:
+    test = classes[classes["set"] == "test"]
     shown = [column for column in CLASS_TITLES if test[column].notna().any()]
-    return [
-        View(
-            title=", ".join(map(str, arm)),
-            header=["Class", "Test rows", *(CLASS_TITLES[column] for column in shown)],
-            rows=[
-                [str(label), f"{seeds['rows'].iloc[0]:,}", *(over_seeds(seeds[c]) for c in shown)]
-                for label, seeds in runs.groupby("label", sort=False)
-            ],
-            text_columns=1,
-        )
-        for arm, runs in test.groupby(ARM_COLUMNS, sort=False)
-    ]
+    cells = with_intervals(intervals[intervals["set"] == "test"], *ARM_COLUMNS, "label", "metric")
+    views = []
+    for arm, runs in test.groupby(ARM_COLUMNS, sort=False):
+        means = runs.groupby("label")[["rows", "ratio", *shown]].mean().sort_values("ratio")
+        rows = [
+            [
+                str(label),
+                f"{own['rows']:,.0f}",
+                *(cells.get((*arm, label, column), number(own[column])) for column in shown),
+            ]
+            for label, own in means.to_dict("index").items()
+        ]
+        header = ["Class", "Test rows", *(CLASS_TITLES[column] for column in shown)]
+        views.append(View(title=", ".join(map(str, arm)), header=header, rows=rows, text_columns=1))
+    return views
 
 
 def _sources(record: Mapping[str, Any]) -> list[Mapping[str, Any]]:

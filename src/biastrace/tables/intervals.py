@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from biastrace.stats.classification import Floats
+from biastrace.stats.classification import Floats, ratio
 from biastrace.stats.proportions import wilson
 from biastrace.stats.spread import Spread, Z
 from biastrace.stats.term_auc import AUC_NAMES
@@ -82,9 +82,14 @@ def class_intervals(evidence: Evidence) -> Iterator[Interval]:
 
 
 def group_intervals(evidence: Evidence) -> Iterator[Interval]:
-    """Each group's rates by class, and their mean over the classes that all groups have."""
+    """Each group's rates by class, and their mean over the classes that all groups have.
+
+    Their chance level is the rate of all groups together.
+    """
     on, trials = evidence.on, evidence.on.rows.trials[..., 0]
     shared = (trials[:, 0] > 0).all(0)
+    pooled = ratio(np.nansum(evidence.rates.mean(0) * trials, 0), trials.sum(0))
+    pooled[0] = 1 - pooled[0]
     for group, name in enumerate(on.groups):
         for kind, metric in enumerate(("tpr", "fpr")):
             rates = evidence.rates[:, group, kind]
@@ -92,7 +97,7 @@ def group_intervals(evidence: Evidence) -> Iterator[Interval]:
             low, high = wilson(rates * trials[group, kind], trials[group, kind])
             for index in np.flatnonzero(trials[group, kind]).tolist():
                 found = _over_seeds(rates[:, index], low[:, index], high[:, index])
-                yield Interval(on.labels[index], name, None, metric, *found)
+                yield Interval(on.labels[index], name, None, metric, *found, pooled[kind, index])
             if metric == "tpr" and shared.any():
                 means = rates[:, shared].mean(1)
                 below, above = (
@@ -100,7 +105,9 @@ def group_intervals(evidence: Evidence) -> Iterator[Interval]:
                     for side in (low, high)
                 )
                 found = _over_seeds(means, means - below, means + above)
-                yield Interval(None, name, None, "balanced_accuracy", *found)
+                yield Interval(
+                    None, name, None, "balanced_accuracy", *found, pooled[0, shared].mean()
+                )
 
 
 def term_intervals(evidence: TermEvidence) -> Iterator[Interval]:
