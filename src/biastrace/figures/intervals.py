@@ -34,7 +34,7 @@ def chance_marks(axis: Axes, x: Any, y: Any, marker: str = "|") -> None:
 def of_classes(intervals: pd.DataFrame, metric: str, labels: Sequence[str]) -> pd.DataFrame:
     """One arm's rows for each of `labels`, blank where undefined."""
     own = intervals[(intervals["metric"] == metric) & intervals["label"].notna()]
-    return own.set_index("label").reindex(labels)
+    return own.set_index("label").reindex(list(labels))
 
 
 def overall(intervals: pd.DataFrame, metric: str) -> pd.DataFrame:
