@@ -6,6 +6,7 @@ from typing import Any
 from biastrace.data.fetching import locate
 from biastrace.data.labels import positive_class
 from biastrace.data.rows import Rows, load_rows
+from biastrace.data.spelling import doubts
 from biastrace.data.terms import TermMatcher, load_terms
 from biastrace.data.test_sets import load_test_set
 from biastrace.data.variants import balanceable_counts
@@ -47,6 +48,9 @@ class DataCheck:
         ]
         if repeated := self.rows.facts["texts_in_several_splits"]:
             found.append(f"data: {repeated:,} texts occur in more than one split.")
+        for column in ("label", "group"):
+            names = self.rows.table[column].dropna().unique()
+            found += [f"data.{column}: {doubt}" for doubt in doubts(names, f"{column}_map")]
         return found
 
 

@@ -1,12 +1,13 @@
 """The `biastrace` command. Each subcommand imports what it needs, to start quickly."""
 
+import io
 import json
 import os
 import shutil
 import sys
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -83,6 +84,51 @@ def run(context: typer.Context) -> None:
     os.execv(sys.executable, command)
 
 
+def _option(meaning: str, metavar: str = "COLUMN") -> Any:
+    return typer.Option(help=meaning, metavar=metavar, show_default=False)
+
+
+@app.command()
+def init(
+    data: Annotated[
+        list[Path], typer.Argument(help="A data file, a zip, a folder, or several files.")
+    ],
+    text: Annotated[str | None, _option("The column of texts.")] = None,
+    label: Annotated[str | None, _option("The column of labels.")] = None,
+    group: Annotated[
+        list[str] | None, _option("The column of groups. Repeat it for intersections.")
+    ] = None,
+    model: Annotated[
+        str | None, _option("A hub name or a folder, in place of DistilBERT.", "MODEL")
+    ] = None,
+    header: Annotated[
+        bool | None,
+        typer.Option(
+            "--header/--no-header", help="Whether a row names the columns.", show_default=False
+        ),
+    ] = None,
+    delimiter: Annotated[str | None, _option("What separates the columns.", "CHARACTER")] = None,
+    encoding: Annotated[str | None, _option("Such as cp1251.", "NAME")] = None,
+    member: Annotated[str | None, _option("The file in a zip.", "NAME")] = None,
+    sheet: Annotated[str | None, _option("The sheet of a workbook.", "NAME")] = None,
+) -> None:
+    """Print a study file for a data file. What is not given is guessed, and said to be."""
+    from biastrace.data.reading.options import ReadOptions
+    from biastrace.drafting.data_section import Choices
+    from biastrace.drafting.study_file import DEFAULT_MODEL, draft_study
+
+    draft = draft_study(
+        data,
+        Choices(text=text, label=label, group=group or (), header=header),
+        model=model or DEFAULT_MODEL,
+        options=ReadOptions(member=member, delimiter=delimiter, encoding=encoding, sheet=sheet),
+    )
+    # A study file is UTF-8, whatever the terminal's encoding.
+    sys.stdout.buffer.write(draft.yaml.encode())
+    if draft.problem:
+        raise UserError(f"The study needs an edit before it can run. {draft.problem}")
+
+
 @app.command()
 def check(
     study: Annotated[str, typer.Argument(help="A study file, or a shipped study's name.")],
@@ -90,20 +136,16 @@ def check(
 ) -> None:
     """Check a study and read its data. Trains nothing."""
     from biastrace.checking import check_data
+    from biastrace.overview.summary import overview, overview_lines
     from biastrace.study.loading import load_study
 
     loaded = load_study(find_study(study))
     checked = check_data(loaded)
-    summary = {**checked.summary(), "runs": len(list(loaded.runs()))}
+    found = overview(loaded, checked)
     if as_json:
-        print(json.dumps(summary, indent=2))
-        return
-    print(f"{loaded.name}: {summary['rows']:,}{' synthetic' * summary['synthetic']} rows")
-    for title in ("labels", "groups", "splits", "test_sets"):
-        if summary[title]:
-            counts = ", ".join(f"{name} {count:,}" for name, count in summary[title].items())
-            print(f"{title.replace('_', ' ')}: {counts}")
-    print(f"runs: {summary['runs']:,}", *checked.warnings(), sep="\n")
+        print(json.dumps(found, indent=2))
+    else:
+        print(*overview_lines(loaded.name, found), *checked.warnings(), sep="\n")
 
 
 @app.command()
@@ -137,6 +179,8 @@ def profile() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Class names can be in any script.
     try:
         app()
     except UserError as error:

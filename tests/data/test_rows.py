@@ -99,7 +99,7 @@ def test_the_threshold_is_exact_to_the_last_digit():
         assert classes([repr(share)], threshold=share) == ["positive"], share
 
 
-@pytest.mark.parametrize("wrong", ["0,5", "high", "nan", "1_0"])
+@pytest.mark.parametrize("wrong", ["1,500", "high", "inf", "1_0"])
 def test_a_threshold_needs_numbers(wrong):
     with pytest.raises(UserError, match=f"needs numeric labels.*'{wrong}'"):
         classes(["0.1", wrong], threshold=0.5)

@@ -33,11 +33,11 @@ def _load(source: HubSource) -> tuple[dict[str, Any], str | None]:
     try:
         if source.sha256 is None:
             revision = dataset_info(source.id, revision=source.revision).sha
-            loaded = datasets.load_dataset(source.id, source.config, revision=revision)
+            loaded = _load_dataset(source, revision)
         elif any(Path(source.id, name).exists() for name in ("dataset_dict.json", "state.json")):
             loaded = datasets.load_from_disk(source.id)
         else:
-            loaded = datasets.load_dataset(source.id, source.config)
+            loaded = _load_dataset(source, None)
     except Exception as error:  # `datasets` passes on the errors of many libraries
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise UserError(
@@ -45,6 +45,15 @@ def _load(source: HubSource) -> tuple[dict[str, Any], str | None]:
             "machine has a network; or download the data set and give its folder as `id`."
         ) from error
     return (dict(loaded) if isinstance(loaded, dict) else {"train": loaded}), revision
+
+
+def _load_dataset(source: HubSource, revision: str | None) -> Any:
+    import datasets
+
+    builder = datasets.load_dataset_builder(source.id, source.config, revision=revision)
+    # By default `datasets` takes the texts "NA", "null" and "None" in a CSV file for missing.
+    options = {"keep_default_na": False, "na_values": [""]} if builder.name == "csv" else {}
+    return datasets.load_dataset(source.id, source.config, revision=revision, **options)
 
 
 def _with_class_names(dataset: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
-from biastrace.data.spelling import match_key, unify_spellings
+from biastrace.data.spelling import MISSING_MARKS, match_key, unify_spellings
 from biastrace.errors import UserError, listing, suggest
 from biastrace.study.data import Columned
 
@@ -17,7 +17,8 @@ def class_names(values: "pd.Series[str]", settings: Columned, key: str) -> "pd.S
     labels = _mapped(unify_spellings(values), settings.label_map, f"{key}.label_map")
     if settings.threshold is None:
         return labels
-    numbers = pd.to_numeric(labels, errors="coerce")
+    labels = without_missing_marks(labels)
+    numbers = as_numbers(labels)
     wrong = labels[labels.notna() & numbers.isna()]
     if len(wrong):
         raise UserError(
@@ -28,6 +29,20 @@ def class_names(values: "pd.Series[str]", settings: Columned, key: str) -> "pd.S
     negative = f"not {positive}" if settings.positive else "negative"
     classes = np.where(numbers >= settings.threshold, positive, negative)
     return pd.Series(classes, index=labels.index, dtype="str").where(labels.notna())
+
+
+def as_numbers(values: "pd.Series[str]") -> "pd.Series[float]":
+    """NaN for what is no number. A comma is a decimal mark, unless it could mark thousands."""
+    commas = values[values.str.fullmatch(r"[+-]?\d+,\d+")]
+    if not commas.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}").all():
+        values = values.mask(values.index.isin(commas.index), commas.str.replace(",", "."))
+    numbers = pd.to_numeric(values, errors="coerce").astype(float)
+    return numbers.where(np.isfinite(numbers))
+
+
+def without_missing_marks(values: "pd.Series[str]") -> "pd.Series[str]":
+    """For a column of numbers, where "NA" can only mean a missing one."""
+    return values.mask(values.str.strip().str.lower().isin(MISSING_MARKS))
 
 
 def _mapped(labels: "pd.Series[str]", label_map: Mapping[str, str], key: str) -> "pd.Series[str]":

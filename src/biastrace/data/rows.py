@@ -29,8 +29,9 @@ class Rows:
 def load_rows(data: Data, downloads: Path) -> Rows:
     """`row_id` is a row's place in the files taken together, counted before any is dropped."""
     raw = read_data(data, downloads)
-    given_splits = raw.splits
+    given_splits, revision = raw.splits, raw.revision
     rows, dropped = usable_rows(raw.columns, data, "data")
+    del raw  # It holds a second copy of the texts.
     if given_splits is not None:
         rows["split"] = given_splits
         if unplaced := int(rows["split"].isna().sum()):
@@ -57,7 +58,7 @@ def load_rows(data: Data, downloads: Path) -> Rows:
         "dropped": dropped,
         "texts_in_several_splits": texts_in_several_splits(rows),
         "synthetic": data.synthetic is not None,
-        "revision": raw.revision,
+        "revision": revision,
     }
     return Rows(rows.reset_index(drop=True), facts)
 
@@ -67,20 +68,21 @@ def usable_rows(
 ) -> tuple[pd.DataFrame, dict[str, int]]:
     """The rows that have a text and a label, and the others counted by reason."""
     has_text = raw[settings.text].notna()
-    raw = raw[has_text]
+    # The texts join last, because each selection of rows would copy them.
+    small = raw.loc[has_text, list(dict.fromkeys([settings.label, *(settings.group or [])]))]
     rows = pd.DataFrame(
         {
-            "row_id": raw.index.to_numpy(np.int64),
-            "text": raw[settings.text].str.strip(),
-            "label": class_names(raw[settings.label], settings, key),
-            "group": renamed_groups(raw, settings, key),
+            "row_id": small.index.to_numpy(np.int64),
+            "label": class_names(small[settings.label], settings, key),
+            "group": renamed_groups(small, settings, key),
         },
-        index=raw.index,
+        index=small.index,
     )
     counts = {"no text": int((~has_text).sum()), "no label": int(rows["label"].isna().sum())}
     rows = rows[rows["label"].notna()]
     if rows.empty:
         raise UserError(f"{key}: no row has both a {settings.text!r} and a {settings.label!r}.")
+    rows.insert(1, "text", raw[settings.text][raw.index.isin(rows.index)].str.strip())
     return rows, {reason: count for reason, count in counts.items() if count}
 
 

@@ -1,13 +1,18 @@
 """Treat "Female", "female " and "FEMALE", or "1" and "1.0", as one label or group."""
 
+import json
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
 # Matched as text, because float() would also merge "01" with "1" and long ids with each other.
 _WHOLE_NUMBER_WITH_DECIMALS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+_LOOSE_MARKS = re.compile(r"(?<=[^\W\d])[\s_-]+(?=[^\W\d])|[.,;]+$")
+# What R, pandas, databases and spreadsheets write for a missing value, as `match_key` gives it.
+MISSING_MARKS = {"na", "n/a", "#n/a", "nan", "<na>", "null", "\\n"}
 
 
 def match_key(value: str) -> str:
@@ -33,6 +38,20 @@ def unify_spellings(values: pd.Series) -> pd.Series:
 
     replacements = {spelling: commonest[match_key(spelling)] or None for spelling in counts.index}
     return texts.map(replacements).astype("str")
+
+
+def doubts(names: Iterable[str], map_key: str) -> Iterator[str]:
+    """About classes or groups that are kept as they stand, but may be slips."""
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        key = match_key(name)
+        if key in MISSING_MARKS:
+            yield (
+                f"{name!r} is read as a value. If it means a missing one, "
+                f'set `{map_key}: {{{json.dumps(name)}: ""}}`.'
+            )
+        elif (other := seen.setdefault(_LOOSE_MARKS.sub("", key), name)) != name:
+            yield f"{other!r} and {name!r} are kept apart. `{map_key}` can merge them."
 
 
 def _tidy(value: str) -> str:

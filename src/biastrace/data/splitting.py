@@ -6,6 +6,20 @@ import numpy as np
 import pandas as pd
 
 SPLITS = ("train", "validation", "test")
+_TEXTS_HASHED_AT_ONCE = 50_000
+
+
+def text_hashes(texts: "pd.Series[str]", seed: int = 0) -> "pd.Series[int]":
+    """64 bits that stand in for each text, so that comparing texts does not copy them all."""
+    key = f"{seed:016d}"[-16:]
+    batches = (
+        texts.iloc[start : start + _TEXTS_HASHED_AT_ONCE]
+        for start in range(0, max(len(texts), 1), _TEXTS_HASHED_AT_ONCE)
+    )
+    return pd.concat(
+        pd.util.hash_pandas_object(batch, index=False, hash_key=key, categorize=False)
+        for batch in batches
+    )
 
 
 def assign_splits(rows: pd.DataFrame, shares: Mapping[str, float], seed: int) -> "pd.Series[str]":
@@ -14,7 +28,7 @@ def assign_splits(rows: pd.DataFrame, shares: Mapping[str, float], seed: int) ->
     The order of the rows does not matter. A stratum too small to share goes to the first of
     `shares`.
     """
-    hashes = pd.util.hash_pandas_object(rows["text"], index=False, hash_key=f"{seed:016d}"[-16:])
+    hashes = text_hashes(rows["text"], seed)
     keyed = rows[["label", "group"]].assign(text=hashes)
     # A text that occurs under several labels or groups counts under the first of them.
     texts = keyed.sort_values(["text", "label", "group"]).drop_duplicates("text")
@@ -30,4 +44,5 @@ def assign_splits(rows: pd.DataFrame, shares: Mapping[str, float], seed: int) ->
 
 
 def texts_in_several_splits(rows: pd.DataFrame) -> int:
-    return int((rows.drop_duplicates(["text", "split"])["text"].value_counts() > 1).sum())
+    placed = rows[["split"]].assign(text=text_hashes(rows["text"])).drop_duplicates()
+    return int((placed["text"].value_counts() > 1).sum())

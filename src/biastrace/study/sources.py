@@ -10,6 +10,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StringConstraints, ValidationInfo, model_validator
 
+from biastrace.data.reading.limits import check_unpacked_size
+from biastrace.errors import UserError
 from biastrace.files import file_sha256, json_sha256
 from biastrace.study.base import Section, Text, as_list
 
@@ -30,7 +32,7 @@ class FileSource(Section):
     ask: str | None = Field(None, description="Where to get a file that is given out on request.")
     member: str | None = None
     header: bool = True
-    delimiter: Annotated[str, StringConstraints(min_length=1, max_length=1)] | None = None
+    delimiter: str | None = None
     encoding: str | None = None
     sheet: Text | None = None
 
@@ -49,6 +51,8 @@ class FileSource(Section):
         if self.path is None or not _pinning(info):
             return self
         path = Path(self.path).expanduser()
+        if path.is_dir():
+            raise ValueError(f"{self.path} is a folder. Give the path of a file in it.")
         if not path.is_file():
             remedy = (
                 f"{self.ask} Then put the file at {path.absolute()}."
@@ -57,7 +61,11 @@ class FileSource(Section):
             )
             raise ValueError(f"there is no file {self.path}. {remedy}")
         try:
+            # Before the checksum, which would take minutes on a file that is then refused.
+            check_unpacked_size(path.stat().st_size, self.path)
             found = file_sha256(path)
+        except UserError as error:
+            raise ValueError(str(error)) from error
         except OSError as error:
             raise ValueError(f"cannot read {self.path}: {error.strerror}.") from error
         if self.sha256 not in (None, found):

@@ -12,6 +12,14 @@ from biastrace.errors import UserError
 _BATCH_ROWS = 50_000
 
 
+class UnreadableColumn(UserError):
+    """The fault lies in one column, so the file's other columns can still be read."""
+
+    def __init__(self, message: str, column: str) -> None:
+        super().__init__(message)
+        self.column = column
+
+
 def is_empty(value: object) -> bool:
     if isinstance(value, str):
         return not value.strip()
@@ -34,9 +42,10 @@ def cell_text(value: object, place: str, column: str) -> str:
         case datetime.datetime() if value.time() == datetime.time.min:
             return value.date().isoformat()
         case list() | dict() | bytes():
-            raise UserError(
+            raise UnreadableColumn(
                 f"{place}: column {column!r} holds a {type(value).__name__} value. "
-                "Use a column with one text or number in each row."
+                "Use a column with one text or number in each row.",
+                column,
             )
     return str(value)
 

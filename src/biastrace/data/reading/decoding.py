@@ -54,9 +54,11 @@ def as_utf8(source: Source, encoding: str | None) -> Source:
     _refuse_other_formats(source)
     content = _transcode(source, encoding)
     if b"\r" in content:
-        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        content = content.replace(b"\r\n", b"\n")  # In two steps, to hold one copy less.
+        content = content.replace(b"\r", b"\n")
     # Files joined with `cat` keep their marks at the start of a line.
-    content = content.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    content = content.removeprefix(codecs.BOM_UTF8)
+    content = content.replace(b"\n" + codecs.BOM_UTF8, b"\n")
     if (position := content.find(b"\x00")) >= 0:
         raise UserError(
             f"{source.name}, line {_line_at(content, position)}: found a NUL byte, so this is not "
@@ -83,36 +85,51 @@ def _transcode(source: Source, encoding: str | None) -> bytes:
     content = source.content
     for mark, marked_encoding in _BYTE_ORDER_MARKS.items():
         if content.startswith(mark):
-            return _decode(source, marked_encoding).encode()
+            return _recode(source, marked_encoding)
     if encoding is not None:
-        return _decode_as_told(source, encoding).encode()
+        return _recode_as_told(source, encoding)
     if utf16 := _unmarked_utf16(content):
-        return _decode(source, utf16).encode()
+        return _recode(source, utf16)
     invalid_at = _first_invalid_utf8(content)
-    return content if invalid_at is None else _decode_windows_1252(source, invalid_at).encode()
+    return content if invalid_at is None else _recode_windows_1252(source, invalid_at)
 
 
-def _decode(source: Source, encoding: str) -> str:
+def _recode(source: Source, encoding: str) -> bytes:
+    """A block at a time, so that the whole file is never one string."""
+    result = io.BytesIO()
     try:
-        return source.content.decode(encoding)
+        with io.TextIOWrapper(io.BytesIO(source.content), encoding, newline="") as text:
+            while block := text.read(_SAMPLE_BYTES):
+                result.write(block.encode())
     except LookupError as error:
         raise UserError(
             f"{source.name}: `encoding: {encoding}` is not a known encoding. "
             "Use a name such as utf-8, utf-16 or cp1252."
         ) from error
-    except UnicodeDecodeError as error:
-        line = source.content[: error.start].decode(encoding, "replace").count("\n") + 1
+    except UnicodeError as error:
         raise UserError(
-            f"{source.name}, line {line}: the text is not valid {encoding}. "
-            "Save the file as UTF-8, or set `encoding` to the one it has."
+            f"{source.name}, line {_first_invalid_line(source.content, encoding)}: the text is "
+            f"not valid {encoding}. Save the file as UTF-8, or set `encoding` to the one it has."
         ) from error
+    return result.getvalue()
 
 
-def _decode_as_told(source: Source, encoding: str) -> str:
-    text = _decode(source, encoding)
+def _first_invalid_line(content: bytes, encoding: str) -> int:
+    try:
+        content.decode(encoding)
+    except UnicodeDecodeError as error:
+        return content[: error.start].decode(encoding, "replace").count("\n") + 1
+    return 1
+
+
+def _recode_as_told(source: Source, encoding: str) -> bytes:
     content = source.content
+    # Python reads a stream of UTF-16 only if it has a byte order mark, or is told the order.
+    if encoding.lower() in ("utf-16", "utf16", "utf_16"):
+        encoding = _unmarked_utf16(content) or "utf-16-le"
+    text = _recode(source, encoding)
     could_be_utf8 = not content.isascii() and b"\x00" not in content
-    if could_be_utf8 and _first_invalid_utf8(content) is None and text.encode() != content:
+    if could_be_utf8 and _first_invalid_utf8(content) is None and text != content:
         raise UserError(
             f"{source.name} is UTF-8, and `encoding: {encoding}` would garble it. "
             "Remove `encoding`."
@@ -140,7 +157,7 @@ def _first_invalid_utf8(content: bytes) -> int | None:
     return None
 
 
-def _decode_windows_1252(source: Source, invalid_at: int) -> str:
+def _recode_windows_1252(source: Source, invalid_at: int) -> bytes:
     """Nearly any bytes decode as Windows-1252, so check that the result is believable."""
     place = f"{source.name}, line {_line_at(source.content, invalid_at)}"
     if _UTF8_CHARACTER.search(source.content):
@@ -156,7 +173,7 @@ def _decode_windows_1252(source: Source, invalid_at: int) -> str:
             f"{place}: the text is not UTF-8 and does not look like Windows-1252. Save the file "
             "as UTF-8, or set `encoding` (such as cp1250, cp1251, cp1252 or mac-roman)."
         )
-    return _decode(source, "cp1252")
+    return _recode(source, "cp1252")
 
 
 def _line_at(content: bytes, position: int) -> int:

@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, islice
 
 import pandas as pd
 
@@ -13,6 +13,7 @@ from biastrace.data.reading.columns import WantedColumns
 from biastrace.data.reading.header import (
     HEADER_ADVICE,
     NO_HEADER_ADVICE,
+    ROWS_PREVIEWED,
     Row,
     is_blank,
     numbered_columns,
@@ -43,6 +44,16 @@ def read_delimited(text: Source, wanted: WantedColumns, options: ReadOptions) ->
         checked = _checked(rows, header, text.name, layout.delimiter)
         indices = list(positions.values())
         return text_frame(list(positions), ([cells[i] for i in indices] for cells in checked))
+
+
+def first_delimited_rows(
+    text: Source, wanted: WantedColumns, options: ReadOptions
+) -> list[list[str]]:
+    """The first rows below any titles."""
+    with _field_size_limit(limits.MAX_FIELD_CHARACTERS):
+        layout = detect_layout(text, wanted, options)
+        rows = _parse(text, layout, has_header=options.header)
+        return [cells for _, cells in islice(rows, ROWS_PREVIEWED)] or [[]]
 
 
 @contextmanager

@@ -9,6 +9,8 @@ from biastrace.errors import UserError
 # The number of the line on which a row starts, and its cells.
 Row = tuple[int, list[str]]
 
+ROWS_PREVIEWED = 1000
+
 HEADER_ADVICE = "If the file has no header row, set `header: false`; its columns are then 1, 2, ..."
 NO_HEADER_ADVICE = "With `header: false` the columns are named by their number."
 
@@ -50,7 +52,16 @@ def _first_full_row(rows: Sequence[Row]) -> Row:
     # A header over pandas' index column starts with an empty cell, which no title does.
     wide_rows = [row for row in rows if any(map(str.strip, row[1][1:]))] or rows
     usual_length = max(multimode(len(cells) for _, cells in wide_rows))
-    return next(row for row in wide_rows if len(row[1]) >= usual_length)
+    full_rows = [row for row in wide_rows if len(row[1]) >= usual_length]
+    # A spreadsheet pads a title such as "Exported on", "1 May" to the width of the table.
+    usually_filled = max(multimode(_filled(cells) for _, cells in full_rows))
+    return next(
+        (line, cells)
+        for line, cells in full_rows
+        if _filled(cells) + (not cells[0].strip())
+        > min((usually_filled + 1) // 2, usually_filled - 1)
+        or _filled(cells) >= usually_filled
+    )
 
 
 def _are_titles(rows: Sequence[Row], header: list[str]) -> bool:

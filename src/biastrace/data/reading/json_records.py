@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from biastrace.data.reading.cells import cell_text, is_empty, text_frame
+from biastrace.data.reading.cells import UnreadableColumn, cell_text, is_empty, text_frame
 from biastrace.data.reading.columns import WantedColumns, name_key
 from biastrace.data.reading.decoding import lines_of
 from biastrace.data.reading.source import Source
@@ -38,11 +38,8 @@ def read_json(text: Source, wanted: WantedColumns) -> pd.DataFrame:
     def rows() -> Iterator[list[str]]:
         keys: list[str] = []
         positions: dict[str, int] = {}
-        for place, record in _records(text):
-            if not isinstance(record, dict):
-                raise UserError(
-                    f'{place} is not a record. Write each row as {{"column": value, ...}}.'
-                )
+        for place, found in _records(text):
+            record = _checked(found, place)
             if list(record) != keys:
                 keys = list(record)
                 positions = wanted.positions(keys, place)
@@ -61,12 +58,27 @@ def read_json(text: Source, wanted: WantedColumns) -> pd.DataFrame:
     return frame[[name for name in names if name_key(name) in present]]
 
 
+def json_keys(text: Source) -> list[str]:
+    """The keys of all records, each in its first spelling."""
+    keys: dict[str, None] = {}
+    for place, record in _records(text):
+        keys.update(dict.fromkeys(_checked(record, place)))
+    return list({name_key(key): key for key in reversed(keys)}.values())[::-1]
+
+
+def _checked(record: object, place: str) -> dict[str, object]:
+    if not isinstance(record, dict):
+        raise UserError(f'{place} is not a record. Write each row as {{"column": value, ...}}.')
+    return record
+
+
 def _text(value: object, place: str, column: str) -> str:
     text = cell_text(value, place, column)
     if not text.isascii() and (half := _HALF_CHARACTER.search(text)):
-        raise UserError(
+        raise UnreadableColumn(
             f"{place}: column {column!r} has half of a character ({half[0]!a}), as when a text "
-            "is cut inside an emoji. Delete it."
+            "is cut inside an emoji. Delete it.",
+            column,
         )
     return text
 

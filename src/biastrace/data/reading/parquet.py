@@ -1,6 +1,7 @@
 """Read Parquet."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pandas as pd
@@ -21,15 +22,26 @@ def is_parquet(source: Source) -> bool:
     return source.content.startswith(b"PAR1") and source.content[4:5] < b"\x20"
 
 
+def parquet_names(source: Source) -> list[str]:
+    with _opened(source) as file:
+        names: list[str] = file.schema_arrow.names
+    return [name for name in names if not name.startswith(_PANDAS_INDEX_PREFIX)]
+
+
 def read_parquet(source: Source, wanted: WantedColumns) -> pd.DataFrame:
-    try:
-        file = pq.ParquetFile(pa.BufferReader(source.content))
+    with _opened(source) as file:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         check_unpacked_size(sum(group.total_byte_size for group in groups), source.name)
         header = file.schema_arrow.names
         wanted.require(header, source.name)
         positions = wanted.positions(header, source.name)
         return text_frame(list(positions), _rows(file, positions, source.name))
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[Any]:
+    try:
+        yield pq.ParquetFile(pa.BufferReader(source.content))
     except (pa.ArrowException, OSError) as error:
         raise UserError(
             f"{source.name} is not a readable Parquet file ({error}). Download or export it again."
@@ -54,7 +66,8 @@ def _values(column: Any) -> list[object]:
         column = column.cast(pa.string()).cast(pa.float64())
     elif pa.types.is_binary(column.type):
         # Some writers do not mark their texts as UTF-8.
-        column = column.cast(pa.string())
+        with suppress(pa.ArrowInvalid):
+            column = column.cast(pa.string())
     return list(column.to_pylist())
 
 

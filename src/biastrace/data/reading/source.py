@@ -10,11 +10,10 @@ from pathlib import Path, PurePosixPath
 
 from biastrace.data.reading.limits import check_unpacked_size
 from biastrace.errors import UserError, listing, suggest
+from biastrace.study.folders import is_data_file
 
 _ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")
 _GZIP_MARK = b"\x1f\x8b"
-_DATA_SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".gz"}
-_DOCUMENTATION_STEMS = {"readme", "license", "licence"}
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,18 @@ def load_source(path: Path, member: str | None) -> Source:
             f"{path} is damaged or incomplete ({error}). Download or copy it again."
         ) from error
     return source
+
+
+def data_members(path: Path) -> list[str]:
+    """The data files in a zip archive. Any other file has none, and `load_source` judges it."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if {"xl/workbook.xml", "content.xml"} & set(archive.namelist()):
+                return []
+            files = _data_files([entry for entry in archive.infolist() if _is_users_file(entry)])
+    except (zipfile.BadZipFile, OSError):
+        return []
+    return [str(_path_of(entry.filename)) for entry in files]
 
 
 def is_workbook(source: Source) -> bool:
@@ -108,12 +119,12 @@ def _is_users_file(entry: zipfile.ZipInfo) -> bool:
     return not (entry.is_dir() or "__MACOSX" in path.parts or path.name.startswith("."))
 
 
-def _only_data_file(files: list[zipfile.ZipInfo], archive_name: str) -> zipfile.ZipInfo:
-    def holds_data(entry: zipfile.ZipInfo) -> bool:
-        path = _path_of(entry.filename.lower())
-        return path.suffix in _DATA_SUFFIXES and path.stem not in _DOCUMENTATION_STEMS
+def _data_files(files: list[zipfile.ZipInfo]) -> list[zipfile.ZipInfo]:
+    return [entry for entry in files if is_data_file(str(_path_of(entry.filename)))] or files
 
-    candidates = [entry for entry in files if holds_data(entry)] or files
+
+def _only_data_file(files: list[zipfile.ZipInfo], archive_name: str) -> zipfile.ZipInfo:
+    candidates = _data_files(files)
     if len(candidates) > 1:
         raise UserError(
             f"{archive_name} holds several files. Set `member` to one of: "

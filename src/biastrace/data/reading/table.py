@@ -30,7 +30,10 @@ def read_columns(
     column of the file are skipped. A file that is ambiguous or has no rows raises `UserError`.
     """
     wanted = WantedColumns(tuple(required), tuple(optional))
-    source = load_source(path, options.member)
+    return read_source(load_source(path, options.member), wanted, options)
+
+
+def read_source(source: Source, wanted: WantedColumns, options: ReadOptions) -> pd.DataFrame:
     frame = _read_any_format(source, wanted, options)
     if len(frame) == 0:
         raise UserError(f"{source.name} has no rows of data. Check the path, or export it again.")

@@ -5,7 +5,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any
 
@@ -13,11 +13,12 @@ import openpyxl
 import pandas as pd
 from openpyxl.cell.read_only import EMPTY_CELL
 
-from biastrace.data.reading.cells import cell_text, is_empty, text_frame
+from biastrace.data.reading.cells import UnreadableColumn, cell_text, is_empty, text_frame
 from biastrace.data.reading.columns import WantedColumns, name_key
 from biastrace.data.reading.header import (
     HEADER_ADVICE,
     NO_HEADER_ADVICE,
+    ROWS_PREVIEWED,
     Row,
     find_header,
     numbered_columns,
@@ -33,6 +34,31 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, ValueError, SyntaxError, OS
 
 
 def read_workbook(source: Source, wanted: WantedColumns, options: ReadOptions) -> pd.DataFrame:
+    with _opened(source) as book:
+        sheet = _choose_sheet(book, source.name, wanted, options)
+        return _read_sheet(source, sheet, wanted, options)
+
+
+def sheet_names(source: Source) -> list[str]:
+    """Of the visible sheets that are not empty."""
+    with _opened(source) as book:
+        return [sheet.title for sheet in _filled_sheets(book)]
+
+
+def first_sheet_rows(
+    source: Source, wanted: WantedColumns, options: ReadOptions
+) -> list[list[str]]:
+    """The first rows below any titles."""
+    with _opened(source) as book:
+        sheet = _choose_sheet(book, source.name, wanted, options)
+        header_row, header = _header(sheet, wanted, options)
+        rows = islice(_filled_rows(sheet), ROWS_PREVIEWED)
+        below_titles = [cells for number, cells in rows if number >= header_row]
+        return [_padded(_texts(cells), len(header)) for cells in below_titles] or [[]]
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[Any]:
     try:
         with zipfile.ZipFile(io.BytesIO(source.content)) as archive:
             check_unpacked_size(sum(part.file_size for part in archive.infolist()), source.name)
@@ -40,8 +66,7 @@ def read_workbook(source: Source, wanted: WantedColumns, options: ReadOptions) -
             # They concern styles and extensions, which would only be lost on saving.
             warnings.filterwarnings("ignore", module="openpyxl")
             with closing(_open(source, formulas=False)) as book:
-                sheet = _choose_sheet(book, source.name, wanted, options)
-                return _read_sheet(source, sheet, wanted, options)
+                yield book
     except _DAMAGE as error:
         raise UserError(
             f"{source.name} is not a readable workbook ({error}). Save it again as xlsx or CSV."
@@ -69,11 +94,7 @@ def _choose_sheet(book: Any, file_name: str, wanted: WantedColumns, options: Rea
         _, header = _header(sheet, wanted, options)
         return wanted.count_in(header) > 0 and not wanted.missing_from(header)
 
-    filled = [
-        sheet
-        for sheet in book.worksheets
-        if sheet.sheet_state == "visible" and next(_filled_rows(sheet), None)
-    ]
+    filled = _filled_sheets(book)
     if not filled:
         raise UserError(f"{file_name} has no visible sheet with data. Check the path.")
     candidates = [sheet for sheet in filled if has_columns(sheet)] or filled
@@ -83,6 +104,14 @@ def _choose_sheet(book: Any, file_name: str, wanted: WantedColumns, options: Rea
             f"single one out. Set `sheet` to one of: {listing(each.title for each in candidates)}."
         )
     return candidates[0]
+
+
+def _filled_sheets(book: Any) -> list[Any]:
+    return [
+        sheet
+        for sheet in book.worksheets
+        if sheet.sheet_state == "visible" and next(_filled_rows(sheet), None)
+    ]
 
 
 def _filled_rows(sheet: Any) -> Iterator[tuple[int, tuple[Any, ...]]]:
@@ -126,7 +155,7 @@ def _read_sheet(
         raise UserError(f"{place} is empty. Set `sheet` to the one with the data.")
     wanted.require(header, place, HEADER_ADVICE if options.header else NO_HEADER_ADVICE)
     positions = wanted.positions(header, place)
-    valueless: set[str] = set()
+    valueless: dict[str, str] = {}  # From a cell's place to its column.
 
     def rows() -> Iterator[list[str]]:
         for number, cells in _filled_rows(sheet):
@@ -135,14 +164,17 @@ def _read_sheet(
             texts = _padded(_texts(cells), len(header))
             if texts == header:
                 refuse_repeated_header(header, f"{place}, row {number}")
-            for cell in (cells[index] for index in positions.values() if index < len(cells)):
+            for name, index in positions.items():
+                cell: Any = cells[index] if index < len(cells) else EMPTY_CELL
                 if cell.data_type == "e":
-                    raise UserError(
+                    raise UnreadableColumn(
                         f"{place}, cell {cell.coordinate} shows the error {cell.value}. Restore "
-                        "its value; Excel takes a text that starts with =, +, - or @ for a formula."
+                        "its value; Excel takes a text that starts with =, +, - or @ for a "
+                        "formula.",
+                        name,
                     )
                 if cell is not EMPTY_CELL and cell.value is None and cell.data_type == "n":
-                    valueless.add(cell.coordinate)
+                    valueless[cell.coordinate] = name
             yield [texts[index] for index in positions.values()]
 
     frame = text_frame(list(positions), rows())
@@ -152,15 +184,16 @@ def _read_sheet(
 
 
 def _refuse_uncalculated_formulas(
-    source: Source, title: str, valueless: set[str], place: str
+    source: Source, title: str, valueless: dict[str, str], place: str
 ) -> None:
     """A formula written by a script has no stored result, and would read as an empty cell."""
     with closing(_open(source, formulas=True)) as book:
         for cells in book[title].iter_rows():
             for cell in cells:
                 if cell.data_type == "f" and cell.coordinate in valueless:
-                    raise UserError(
+                    raise UnreadableColumn(
                         f"{place}, cell {cell.coordinate} is a formula without a stored result. "
                         "Open and save the file in a spreadsheet program or, if the cell is a "
-                        "text that starts with =, write the table as CSV."
+                        "text that starts with =, write the table as CSV.",
+                        valueless[cell.coordinate],
                     )

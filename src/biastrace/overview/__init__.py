@@ -1,0 +1,1 @@
+"""What `biastrace check` shows beyond the checks before a run."""
