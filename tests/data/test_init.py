@@ -215,6 +215,12 @@ def test_a_faulty_label_column_is_not_replaced_by_another(init):
         init("data.json")
 
 
+def test_braces_in_a_path_are_refused_before_snakemake_sees_them(init):
+    BIOS.to_csv("{data}.csv")
+    with pytest.raises(UserError, match="braces"):
+        init("{data}.csv")
+
+
 def test_a_study_that_cannot_run_is_printed_and_is_an_error(init):
     BIOS[["text"]][:2].assign(label=["a", "b"]).to_csv("data.csv", index=False)
     with pytest.raises(UserError, match="Use more rows"):

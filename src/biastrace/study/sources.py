@@ -51,6 +51,8 @@ class FileSource(Section):
         if self.path is None or not _pinning(info):
             return self
         path = Path(self.path).expanduser()
+        if set(str(path)) & set("{}"):
+            raise ValueError(f"Snakemake takes the braces in {path} for a wildcard. Rename it.")
         if path.is_dir():
             raise ValueError(f"{self.path} is a folder. Give the path of a file in it.")
         if not path.is_file():
