@@ -9,8 +9,10 @@ run: $(READY)
 
 setup: $(READY)
 
+# Hundreds of jobs import the library, and may not be allowed to cache its bytecode themselves.
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # Needs root on Debian 12: it installs SLURM and starts a throwaway cluster.
 test-slurm: $(READY)

@@ -9,6 +9,13 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # On a busy machine, threads that spin while they wait slow a job down many times over.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
+LONGEST_FILES = ("test_ready_studies.py", "test_whole_run.py")
+
+
+def pytest_collection_modifyitems(items):
+    """Start the longest files first, so that no core waits for them at the end."""
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
+
 
 @pytest.fixture(scope="session")
 def tiny_bert(tmp_path_factory):
