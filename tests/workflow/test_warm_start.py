@@ -239,5 +239,5 @@ def test_training_ends_with_the_same_weights_and_is_measured_itself(tmp_path, ti
         (file,) = tmp_path.glob("results/s/benchmarks/train/**/*.tsv")
         memory.append(pd.read_csv(file, sep="\t")["max_rss"].item())
     assert weights[0] == weights[1]
-    # A launcher needs under 30 MB.
-    assert all(megabytes > 100 for megabytes in memory)
+    # The launcher alone would show far less, and with the server that it started far more.
+    assert 0.5 < memory[0] / memory[1] < 1.5
