@@ -22,6 +22,9 @@ class WorkerTimer(benchmarking.BenchmarkTimer):
                 return
         if self.found:
             super().work()
+        else:
+            # Only the first samples are frequent; do not spend them on waiting.
+            self._times_called = 0
 
 
 def start_jobs_warm():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import shutil
 import signal
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 import pandas as pd
 import psutil
 import pytest
+from snakemake.benchmark import BenchmarkRecord
 
 from biastrace.data.synthetic import invent_biographies
 from biastrace.workflow.code_hash import PACKAGE
@@ -65,7 +67,8 @@ class Main:
 
     def await_hand_over(self, job):
         """From then on the launcher forwards signals."""
-        eventually(Path(self.sockets, f"{job.pid}.worker").exists)
+        note = Path(self.sockets, f"{job.pid}.worker")
+        eventually(lambda: note.exists() and note.read_text())
 
 
 @contextmanager
@@ -176,6 +179,17 @@ def test_a_suspended_launcher_suspends_the_job(main):
     job.send_signal(signal.SIGCONT)
     eventually(lambda: all(each.status() != psutil.STATUS_STOPPED for each in processes))
     job.kill()
+
+
+def test_benchmarks_measure_the_worker(main, monkeypatch):
+    monkeypatch.setenv(FOLDER_VARIABLE, main.sockets)
+    timer = runpy.run_path(str(REPOSITORY / "rules/warm.smk"))["WorkerTimer"]
+    job, record = main.launch(f"held = b'x' * 200 * 2**20; {WAIT}"), BenchmarkRecord()
+    assert said(job) != job.pid
+    main.await_hand_over(job)
+    timer(job.pid, record).work()
+    job.kill()
+    assert 200 < record.max_uss < 260
 
 
 def test_a_job_does_not_outlive_its_supervisor(main):
