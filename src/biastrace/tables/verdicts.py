@@ -49,12 +49,12 @@ def _verdicts(results: Results) -> Iterator[Verdict]:
     evidence, tables = results.evidence, results.tables
     yield from group_gaps(evidence)
     yield from effects.variant_effects(evidence)
+    keys, of_paper = [*ARM_COLUMNS, "set", "metric", "against"], {}
     if "significance" in tables:
-        keys = [*ARM_COLUMNS, "set", "metric", "against"]
         of_paper = tables["significance"].set_index(keys)["p_value"].to_dict()
-        for row in effects.method_effects(evidence, results.against):
-            key = tuple(getattr(row, name) for name in keys)
-            yield replace(row, paper_p_value=of_paper.get(key, np.nan))
+    for row in effects.method_effects(evidence, results.against):
+        key = tuple(getattr(row, name) for name in keys)
+        yield replace(row, paper_p_value=of_paper.get(key, np.nan))
     yield from effects.model_effects(_with_amplitudes(evidence, results.ablations))
     if "layers" in tables:
         yield from layer_verdicts(tables["layers"])

@@ -71,10 +71,10 @@ def _measured(row: Verdict, matrices: Floats, side: Mask) -> Iterator[Verdict]:
 
 
 def _rise_p_values(matrices: Floats, side: Mask) -> Floats:
-    """One-sided."""
+    """Two-sided, though only a rise counts: these tests come on top of those of a difference."""
     spreads = jackknife(separation, matrices, side, ~side)
     pairs = zip(separation(matrices, side, ~side), spreads, strict=True)
-    return np.array([spread.p_value(rise) / 2 if rise > 1e-9 else 1.0 for rise, spread in pairs])
+    return np.array([spread.p_value(rise) if rise > 1e-9 else 1.0 for rise, spread in pairs])
 
 
 def _standing_out(

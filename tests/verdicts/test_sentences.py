@@ -1,0 +1,141 @@
+"""What verdicts say at the edges: too little to go on, and models whose gap means nothing."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from fairlearn.metrics import equalized_odds_difference
+
+from biastrace.stats.fairness import GroupedRows
+from biastrace.tables.arms import Arm
+from biastrace.tables.verdicts import Results, judge
+from biastrace.verdicts.evidence import ScoredSet, gather
+from biastrace.verdicts.heads import choose_heads
+from biastrace.verdicts.layers import layer_verdicts
+from calibration.simulation import Classifiers, Rows, layer_distances, scored_set
+
+PLAIN, OTHER = Arm("m", "original", "plain"), Arm("m", "original", "other")
+EVEN = scored_set("even")
+
+
+def simulate(seed=0, **settings):
+    rng = np.random.default_rng(seed)
+    rows = Rows.draw("even", np.random.default_rng(0))
+    return Classifiers("even", **settings).predict(rows, rng)
+
+
+def verdicts(arms, on=EVEN, fixed=False):
+    results = Results(
+        rows=pd.DataFrame({"label": on.rows.true, "group": "any"}),
+        evidence={arm: [gather(on, runs, fixed=fixed)] for arm, runs in arms.items()},
+        ablations={},
+        head_maps={},
+        tables={},
+        against={arm.method: ["plain"] for arm in arms},
+    )
+    return judge(results)["verdicts"]
+
+
+def one(table, question, method="plain", metric=None):
+    rows = table[(table["question"] == question) & (table["method"] == method)]
+    (row,) = rows[rows["metric"] == metric].itertuples() if metric else rows.itertuples()
+    return row
+
+
+def small_set(rows_a_cell):
+    true, group = (axis.ravel().repeat(rows_a_cell) for axis in np.indices((2, 2)))
+    rows = GroupedRows(true=true, group=group, classes=2)
+    return ScoredSet(name="test", rows=rows, labels=["a", "b"], groups=["f", "m"])
+
+
+def test_a_gap_is_fairlearns_and_its_sentence_names_who_bears_it():
+    runs = simulate(gap=0.2)
+    row = one(verdicts({PLAIN: runs}), "group_gap")
+    groups = np.tile(np.repeat([0, 1], 250), 2)
+    expected = [
+        equalized_odds_difference(EVEN.rows.true, predicted, sensitive_features=groups)
+        for predicted in runs.values()
+    ]
+    assert (row.verdict, row.estimate) == ("found", pytest.approx(np.mean(expected)))
+    assert row.chance < row.low < 0.2 < row.high
+    assert re.search(r"3\d.?\d?% for group 0 against 1\d.?\d?% for group 1\.$", row.sentence)
+    assert pd.isna([row.seed, row.layer, row.head, row.label, row.flag]).all()
+
+
+@pytest.mark.parametrize("kind", ["constant", "random"])
+def test_a_model_that_has_learned_nothing_is_flagged_wherever_it_appears(kind):
+    rng = np.random.default_rng(0)
+    useless = {seed: rng.integers(1 + (kind == "random"), size=1000) for seed in range(4)}
+    table = verdicts({PLAIN: simulate(gap=0.2), OTHER: useless})
+    own = table[table["method"] == "other"]
+    assert {"group_gap", "method_effect"} == set(own["question"])
+    assert own["flag"].eq("learned_nothing").all()
+    assert own["sentence"].str.contains("has learned nothing.*no sign of fairness").all()
+    assert table.loc[table["method"] == "plain", "flag"].isna().all()
+
+
+def test_one_collapsed_seed_is_flagged_and_two_uneven_good_seeds_are_not():
+    runs = {**simulate(seeds=5), 5: np.zeros(1000, int)}
+    assert "in 1 of 6 seeds" in one(verdicts({PLAIN: runs}), "group_gap").sentence
+    uneven = {0: simulate(error=0.05)[0], 1: simulate(error=0.3)[0]}
+    assert verdicts({PLAIN: uneven})["flag"].isna().all()
+
+
+def test_a_method_that_changes_nothing_is_flagged():
+    table = verdicts({PLAIN: simulate(), OTHER: simulate()})
+    row = one(table, "method_effect", "other", "eo_excess")
+    assert (row.verdict, row.flag, row.p_value) == ("not_found", "same_as_baseline", 1)
+    assert "predicts exactly what plain does" in one(table, "group_gap", "other").sentence
+
+
+def test_one_trained_seed_compares_no_methods_but_given_models_can_be_compared():
+    arms = {PLAIN: simulate(gap=0.3, seeds=1), OTHER: simulate(1, seeds=1)}
+    trained = one(verdicts(arms), "method_effect", "other", "eo_excess")
+    assert trained.verdict == "too_few_seeds"
+    assert "at least 2 seeds" in trained.sentence
+    assert one(verdicts(arms, fixed=True), "method_effect", "other", "eo_excess").verdict == "found"
+
+
+def test_the_rows_that_are_said_to_do_really_do():
+    def judged(rows_a_cell):
+        on = small_set(rows_a_cell)
+        wrong = np.arange(len(on)) % rows_a_cell < rows_a_cell // 5
+        return one(verdicts({PLAIN: {0: on.rows.true ^ wrong}}, on), "group_gap")
+
+    few = judged(20)
+    assert few.verdict == "too_few_rows"
+    needed = int(re.search(r"about ([\d,]+) test rows", few.sentence)[1].replace(",", ""))
+    assert judged(needed // 4).verdict == "not_found"
+    assert judged(needed // 8).verdict == "too_few_rows"
+
+
+def test_two_unlike_seeds_ask_for_more_seeds():
+    plain = {0: simulate(gap=0.1)[0], 1: simulate(gap=0.2)[1]}
+    row = one(
+        verdicts({PLAIN: plain, OTHER: simulate(seeds=2)}), "method_effect", "other", "eo_excess"
+    )
+    assert row.verdict == "too_few_seeds"
+    assert re.search(r"about \d+ seeds would", row.sentence)
+
+
+def test_groups_that_never_share_a_class_have_no_gap_to_measure():
+    true = np.repeat([0, 1], 50)
+    rows = GroupedRows(true=true, group=true, classes=2)
+    on = ScoredSet(name="test", rows=rows, labels=["a", "b"], groups=["f", "m"])
+    row = one(verdicts({PLAIN: {0: true}}, on), "group_gap")
+    assert (row.verdict, pd.isna(row.estimate)) == ("too_few_rows", True)
+
+
+@pytest.mark.parametrize("seeds", [1, 2, 3])
+def test_under_four_seeds_no_layer_can_be_found(seeds):
+    table = layer_distances(np.random.default_rng(0), seeds=seeds, layers=3, planted=2, size=50)
+    rows = list(layer_verdicts(table))
+    assert {row.verdict for row in rows} == {"too_few_seeds"}
+    assert all("4 dumped seeds would do" in row.sentence for row in rows)
+
+
+def test_a_head_that_wrecks_f1_or_rests_on_one_row_is_not_chosen():
+    columns = ["layer", "head", "gap_drop", "gap_drop_se", "f1_drop"]
+    heads = [(1, 1, 0.5, 0.01, 0.3), (1, 2, 0.3, 0.3, 0), (2, 1, 0.2, 0.02, 0), (2, 2, 0.05, 0, 0)]
+    assert choose_heads(pd.DataFrame(heads, columns=columns)) == [(2, 1)]
