@@ -93,7 +93,7 @@ class Classifier(Encoder):
                 self._observe_hidden(on_hidden, stack)
             else:
                 # The head reads first tokens alone, so the last block can drop the others early.
-                after_attention = self._blocks[-1].get_submodule(self._family.after_attention)
+                after_attention = self._blocks[-1].get_submodule(self.family.after_attention)
                 stack.enter_context(after_attention.register_forward_pre_hook(narrow))
             stack.enter_context(self._blocks[-1].register_forward_hook(enter_head))
             this_pass = Pass(batch=batch, head_mask=head_mask, on_attention=on_attention)
@@ -122,11 +122,11 @@ class Classifier(Encoder):
         """The stock model runs as ever, but over a shorter list of blocks."""
         base, remaining = self.model.base_model, self._blocks[start.layers_before :]
         with remaining[0].register_forward_pre_hook(lambda _, given: (start.states, *given[1:])):
-            base.set_submodule(self._family.blocks, remaining)
+            base.set_submodule(self.family.blocks, remaining)
             try:
                 yield
             finally:
-                base.set_submodule(self._family.blocks, self._blocks)
+                base.set_submodule(self.family.blocks, self._blocks)
 
     def _observe_hidden(self, observer: HiddenObserver, stack: ExitStack) -> None:
         for layer in range(self.shape.layers + 1):

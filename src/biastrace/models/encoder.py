@@ -50,7 +50,7 @@ class Encoder:
         self, model: Any, tokenizer: Any, *, max_length: int, precision: Precision
     ) -> None:
         config = model.config.to_dict()
-        self._family = family_of(config, model.name_or_path)
+        self.family = family_of(config, model.name_or_path)
         model.set_attn_implementation(SEAM)
         self.model = model
         self.tokenizer = tokenizer
@@ -58,8 +58,8 @@ class Encoder:
         self.shape = shape_of(config, model.name_or_path)
         self.device: torch.device = model.device
         self.precision = resolve_precision(precision, self.device, self.shape.width)
-        self._first_position = self._family.first_position(config)
-        self._blocks = model.base_model.get_submodule(self._family.blocks)
+        self._first_position = self.family.first_position(config)
+        self._blocks = model.base_model.get_submodule(self.family.blocks)
         self._reserved = ReservedTokens(**config[CONFIG_KEY]) if CONFIG_KEY in config else None
 
     def reserve(self, reserved: ReservedTokens) -> None:
@@ -106,7 +106,7 @@ class Encoder:
             for tokens, places in zip(texts, hidden, strict=True)
         ]
         shown = [tokens[places] for tokens, places in zip(texts, kept, strict=True)]
-        return self.pack(shown, None if self._family.positions_follow_padding else kept)
+        return self.pack(shown, None if self.family.positions_follow_padding else kept)
 
     def batches(self, texts: Sequence[Tokens]) -> Iterator[tuple[list[int], PackedBatch]]:
         """Batches for evaluation, each with the indices of its texts."""

@@ -1,7 +1,7 @@
 """The architectures that the attention seam is tested on, and where their parts are."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from biastrace.errors import UserError, listing
@@ -11,6 +11,10 @@ from biastrace.errors import UserError, listing
 class Family:
     blocks: str
     """The list of transformer blocks, within the base model."""
+    query: str
+    """Within a block, the linear layer whose first rows give the queries."""
+    attention_output: str
+    """Within a block, the linear layer that reads the heads' outputs."""
     after_attention: str
     """The first module of a block after which tokens no longer see each other."""
     positions_follow_padding: bool = False
@@ -19,13 +23,21 @@ class Family:
         return int(config.get("pad_token_id", 1)) + 1 if self.positions_follow_padding else 0
 
 
-_BERT = Family(blocks="encoder.layer", after_attention="attention.output")
-_ROBERTA = Family(
-    blocks="encoder.layer", after_attention="attention.output", positions_follow_padding=True
+_BERT = Family(
+    blocks="encoder.layer",
+    query="attention.self.query",
+    attention_output="attention.output.dense",
+    after_attention="attention.output",
 )
+_ROBERTA = replace(_BERT, positions_follow_padding=True)
 FAMILIES = {
     "bert": _BERT,
-    "distilbert": Family(blocks="transformer.layer", after_attention="sa_layer_norm"),
+    "distilbert": Family(
+        blocks="transformer.layer",
+        query="attention.q_lin",
+        attention_output="attention.out_lin",
+        after_attention="sa_layer_norm",
+    ),
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA,
 }
