@@ -18,6 +18,8 @@ from biastrace.study.data import Columned, Data
 MOST_CLASSES = 1000
 MOST_GROUPS = 250
 VALIDATION_SHARE_OF_TRAINING = 0.1
+_ROWS_GLANCED_AT = 200_000
+_MOST_SPELLINGS = 20
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ def load_rows(data: Data, downloads: Path) -> Rows:
     """`row_id` is a row's place in the files taken together, counted before any is dropped."""
     raw = read_data(data, downloads)
     given_splits, revision = raw.splits, raw.revision
+    _refuse_free_text(raw.columns, data)
     rows, dropped = usable_rows(raw.columns, data, "data")
     del raw  # It holds a second copy of the texts.
     if given_splits is not None:
@@ -84,6 +87,21 @@ def usable_rows(
         raise UserError(f"{key}: no row has both a {settings.text!r} and a {settings.label!r}.")
     rows.insert(1, "text", raw[settings.text][raw.index.isin(rows.index)].str.strip())
     return rows, {reason: count for reason, count in counts.items() if count}
+
+
+def _refuse_free_text(raw: pd.DataFrame, data: Data) -> None:
+    """Comparing the spellings of a column of texts or ids would take minutes, only to fail."""
+    columns = [("group", name, MOST_GROUPS, len(data.group_map)) for name in data.group or []]
+    if data.threshold is None:
+        columns.insert(0, ("label", data.label, MOST_CLASSES, len(data.label_map)))
+    for key, name, most, mapped in columns:
+        values = raw[name].head(_ROWS_GLANCED_AT).dropna().unique()
+        if len(values) > _MOST_SPELLINGS * (most + mapped):
+            raise UserError(
+                f"data.{key}: column {name!r} has at least {len(values):,} different values, but "
+                f"the limit is {most:,}. Name another column"
+                + (", or set `threshold` if they are scores." if key == "label" else ".")
+            )
 
 
 def _check_counts(rows: pd.DataFrame, data: Data) -> None:

@@ -17,15 +17,10 @@ from biastrace.data.splitting import SPLITS
 from biastrace.data.synthetic import invent_biographies
 from biastrace.errors import UserError, listing, suggest
 from biastrace.study.data import Columned, Data, Join, Split
+from biastrace.study.folders import SPLIT_NAMES
 from biastrace.study.sources import FileSource
 
 log = logging.getLogger(__name__)
-
-_SPLIT_NAMES = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["validation", "valid", "val", "dev"], "validation"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
 
 
 @dataclass(frozen=True)
@@ -157,7 +152,7 @@ def _comparable_keys(*sides: "pd.Series[str]") -> list["pd.Series[str]"]:
 
 
 def _split_names(values: "pd.Series[str]", origin: str) -> "pd.Series[str]":
-    names = {value: _SPLIT_NAMES.get(match_key(value)) for value in values.dropna().unique()}
+    names = {value: SPLIT_NAMES.get(match_key(value)) for value in values.dropna().unique()}
     if unknown := [value for value, name in names.items() if name is None]:
         raise UserError(
             f"{origin} holds {listing(unknown, 5)}. "

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from biastrace.study.base import Count, Section, Share, Text, Whole, as_list, distinct
+from biastrace.study.folders import expand_folder
 from biastrace.study.sources import Files, FileSource, HubSource
 from biastrace.study.terms import Terms
 
@@ -83,6 +84,10 @@ class Data(Columned):
     synthetic: Synthetic | None = None
     join: list[Join] = Field(default_factory=list)
     split: Split = Split()
+
+    @classmethod
+    def expand_shorthand(cls, value: Any) -> Any:
+        return expand_folder(value)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
