@@ -96,6 +96,10 @@ class Method(Section):
         return False
 
     @property
+    def needs_groups(self) -> bool:
+        return False
+
+    @property
     def relative_cost(self) -> float:
         """Of a training step, against plain fine-tuning, for booking time and memory."""
         return 1.0
@@ -113,6 +117,10 @@ class Method(Section):
     def prepare(self, training: pd.DataFrame, context: Context) -> pd.DataFrame:
         """The `text, label, group, weight` rows to train on."""
         return training
+
+    def alternative_texts(self, training: pd.DataFrame, context: Context) -> list[str] | None:
+        """A second wording of each row. Every epoch, a fresh half of the rows use theirs."""
+        return None
 
     def prepare_model(self, classifier: Classifier, context: Context) -> None:
         """Change or freeze parts of the pretrained model before training."""

@@ -6,6 +6,8 @@ KINDS = (
     "soc",
     "instance_weights",
     "augment",
+    "reweigh",
+    "swap",
     "sentence_encoder",
     "tfidf",
     "majority",

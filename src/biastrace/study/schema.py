@@ -135,6 +135,9 @@ class Study(Section):
         needing += [f"test_sets.{name}.terms" for name, one in self.test_sets.items() if one.terms]
         if needing and not self.data.has_positive:
             raise ValueError(f"{needing[0]} needs to know the positive class; set `data.positive`.")
+        for name, method in self.methods.items():
+            if method.needs_groups and not self.data.group:
+                raise ValueError(f"methods.{name} needs each row's group; set `data.group`.")
         for name in self.compare_with:
             if name not in self.methods:
                 raise ValueError(

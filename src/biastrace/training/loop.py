@@ -1,7 +1,7 @@
 """The fine-tuning loop.
 
-Batch order is a function of the epoch, and dropout of the step. Resuming therefore needs no
-generator state, and methods that share a seed see the same batches.
+Batch order and wording are functions of the epoch, and dropout of the step. Resuming therefore
+needs no generator state, and methods that share a seed see the same batches.
 """
 
 import logging
@@ -90,8 +90,9 @@ class FineTuning:
             ) as bar,
         ):
             while not self._finished():
-                self._train_epoch(bar)
-                self._close_epoch()
+                examples = self.training.in_epoch(self.seed, len(self.progress.history))
+                self._train_epoch(examples, bar)
+                self._close_epoch(examples)
                 self._save_if_due()
         if self.progress.best_weights is not None:
             self.model.load_state_dict(self.progress.best_weights)
@@ -102,7 +103,7 @@ class FineTuning:
         out_of_patience = patience is not None and epochs - self.progress.kept_epoch >= patience
         return epochs == self.settings.epochs or out_of_patience
 
-    def _train_epoch(self, bar: "tqdm[Any]") -> None:
+    def _train_epoch(self, examples: Examples, bar: "tqdm[Any]") -> None:
         progress, settings = self.progress, self.settings
         epoch = len(progress.history)
         order = random_stream(self.seed, "order", epoch).permutation(len(self.training))
@@ -113,7 +114,7 @@ class FineTuning:
             rows = order[position * settings.batch_size : (position + 1) * settings.batch_size]
             torch.manual_seed(derive_seed(self.seed, "dropout", progress.step))
             progress.epoch_loss += accumulate_gradient(
-                self.classifier, self.method, self.training, rows, settings.micro_batch_size
+                self.classifier, self.method, examples, rows, settings.micro_batch_size
             )
             self._update_weights()
             progress.step += 1
@@ -136,7 +137,7 @@ class FineTuning:
         self.optimizer.step()
         self.optimizer.zero_grad()
 
-    def _close_epoch(self) -> None:
+    def _close_epoch(self, examples: Examples) -> None:
         progress = self.progress
         validation_loss, entropy = validate(self.classifier, self.validation)
         self._require_finite(validation_loss)
@@ -147,7 +148,7 @@ class FineTuning:
             "validation_loss": validation_loss,
             "entropy": entropy,
             "seconds": progress.epoch_seconds,
-            "tokens": sum(len(tokens) for tokens in self.training.tokens),
+            "tokens": sum(len(tokens) for tokens in examples.tokens),
         }
         log.info(", ".join(f"{name} {value:.6g}" for name, value in record.items()))
         progress.history.append(record)

@@ -36,13 +36,14 @@ def _fine_tune(inputs: RunInputs, device: torch.device, candidate: Candidate) ->
         new_labels=inputs.labels,
     )
     candidate.method.prepare_model(classifier, context)
+    alternatives = candidate.method.alternative_texts(training, context)
     held_out = _examples(classifier, validation)
     fingerprint = json_sha256([inputs.identity, candidate.choice])
     progress = FineTuning(
         classifier=classifier,
         method=candidate.method.objective(classifier, training, context),
         settings=settings,
-        training=_examples(classifier, training),
+        training=_examples(classifier, training, alternatives),
         validation=held_out,
         seed=context.seed,
         store=ResumeStore(inputs.folder / RESUME_FILE, fingerprint),
@@ -61,9 +62,12 @@ def _fine_tune(inputs: RunInputs, device: torch.device, candidate: Candidate) ->
     )
 
 
-def _examples(classifier: Classifier, rows: pd.DataFrame) -> Examples:
+def _examples(
+    classifier: Classifier, rows: pd.DataFrame, alternatives: list[str] | None = None
+) -> Examples:
     return Examples(
         tokens=classifier.encode(rows["text"].tolist()),
         classes=rows["class"].to_numpy(),
         weights=rows["weight"].to_numpy(),
+        alternatives=classifier.encode(alternatives) if alternatives else None,
     )
