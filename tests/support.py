@@ -9,12 +9,22 @@ from pathlib import Path
 import yaml
 
 from biastrace.data.synthetic import invent_biographies
+from biastrace.models.families import FAMILIES
 
 REPOSITORY = Path(__file__).parents[1]
 SMALL_BERT = "google/bert_uncased_L-2_H-128_A-2"
+TINY_MODELS = {name: {"family": name} for name in FAMILIES} | {
+    "modernbert-mean": {
+        "family": "modernbert",
+        "classifier_pooling": "mean",
+        "attention_bias": True,
+        "global_attn_every_n_layers": 3,
+    }
+}
+"""Arguments of `make_tiny_model` for each architecture."""
 
 
-def make_tiny_model(folder, family="bert", *, layers=3, heads=4, dropout=0.1):
+def make_tiny_model(folder, family="bert", *, layers=3, heads=4, dropout=0.1, **settings):
     """A random pretrained model whose vocabulary is that of the invented biographies."""
     import torch
     from transformers import AutoConfig, AutoModelForMaskedLM, BertTokenizer
@@ -25,6 +35,11 @@ def make_tiny_model(folder, family="bert", *, layers=3, heads=4, dropout=0.1):
     if family == "distilbert":
         own = {"hidden_dim": 64, "dropout": dropout, "attention_dropout": dropout}
         own["seq_classif_dropout"] = dropout
+    elif family == "modernbert":
+        # Local layers see 4 tokens each way, far fewer than a biography has.
+        own = {"intermediate_size": 64, "local_attention": 8, "global_attn_every_n_layers": 2}
+        own |= {"attention_dropout": dropout, "mlp_dropout": dropout}
+        own |= {"bos_token_id": 2, "cls_token_id": 2, "eos_token_id": 3, "sep_token_id": 3}
     else:
         own = {"intermediate_size": 64, "hidden_dropout_prob": dropout}
         own["attention_probs_dropout_prob"] = dropout
@@ -38,7 +53,7 @@ def make_tiny_model(folder, family="bert", *, layers=3, heads=4, dropout=0.1):
         pad_token_id=1,
         # Large enough for attention to be far from uniform, so that mistakes in it show.
         initializer_range=0.2,
-        **own,
+        **own | settings,
     )
     torch.manual_seed(0)
     AutoModelForMaskedLM.from_config(config).save_pretrained(folder)

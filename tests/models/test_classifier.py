@@ -18,9 +18,10 @@ from biastrace.inference.dump_format import dump_bytes, dumped_layers, read_hidd
 from biastrace.inference.dumps import write_dumps
 from biastrace.inference.predictions import write_predictions
 from biastrace.models.classifier import Classifier
+from biastrace.models.entropy import EntropyMeter
 from biastrace.models.packing import by_length
 from biastrace.parquet import read_facts, read_parquet
-from support import make_tiny_model
+from support import TINY_MODELS, make_tiny_model
 
 CPU = torch.device("cpu")
 LABELS = ["c", "a", "b"]
@@ -37,10 +38,10 @@ def load(folder, *, device=CPU, precision="fp32", new_labels=None):
     )
 
 
-@pytest.fixture(scope="module", params=["bert", "distilbert", "roberta", "xlm-roberta"])
+@pytest.fixture(scope="module", params=list(TINY_MODELS))
 def checkpoint(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
-    pretrained = make_tiny_model(folder / "pretrained", request.param, dropout=0.0)
+    pretrained = make_tiny_model(folder / "pretrained", **TINY_MODELS[request.param], dropout=0.0)
     classifier = load(pretrained, new_labels=LABELS)
     with torch.no_grad():
         # Fresh biases are 0, which would hide one that is lost or masked.
@@ -96,7 +97,7 @@ def test_a_removed_head_equals_zeroed_projection_columns(checkpoint, layers):
     projections = [
         module
         for name, module in stock.named_modules()
-        if name.endswith(("attention.output.dense", "attention.out_lin"))
+        if name.endswith(("attention.output.dense", "attention.out_lin", "attn.Wo"))
     ]
     mask = torch.ones(3, 4)
     for layer in layers:
@@ -105,6 +106,36 @@ def test_a_removed_head_equals_zeroed_projection_columns(checkpoint, layers):
     expected = stock(**padded(checkpoint)).logits
     assert_close(logits_of(ours, head_mask=mask), expected, atol=1e-4, rtol=0)
     assert (logits_of(ours) - expected).abs().max() > 1e-2
+
+
+def test_entropy_and_its_gradients_equal_those_of_stock_attentions(checkpoint):
+    ours, stock = load(checkpoint), stock_model(checkpoint)
+    batch = ours.pack(ours.encode(TEXTS))
+    meter = EntropyMeter(batch)
+    ours.logits(batch, on_attention=meter)
+    weights = torch.stack(stock(**padded(checkpoint), output_attentions=True).attentions).mean(2)
+    expected = torch.stack(
+        [
+            torch.special.entr(weights[:, text, :length, :length].softmax(-1)).sum() / length
+            for text, length in enumerate(batch.lengths)
+        ]
+    )
+    assert_close(meter.per_text(), expected)
+    gradients = [
+        torch.autograd.grad(entropy.sum(), model.get_input_embeddings().weight)
+        for entropy, model in ((meter.per_text(), ours.model), (expected, stock))
+    ]
+    assert_close(*gradients, atol=1e-5, rtol=1e-3)
+
+
+def test_occluded_tokens_equal_masked_padding(checkpoint):
+    ours, inputs = load(checkpoint), padded(checkpoint, TEXTS[:3])
+    hidden = [range(2, 5), range(0), range(7, 8)]
+    for text, places in enumerate(hidden):
+        inputs["input_ids"][text, places] = ours.tokenizer.pad_token_id
+        inputs["attention_mask"][text, places] = 0
+    found = ours.logits(ours.pack_occluded(ours.encode(TEXTS[:3]), hidden))
+    assert_close(found, stock_model(checkpoint)(**inputs).logits, atol=1e-4, rtol=0)
 
 
 def assert_dumps_like_stock(checkpoint, device, folder):

@@ -13,15 +13,14 @@ from biastrace.models.editing import (
     remove_heads,
     scale_attention,
 )
-from biastrace.models.families import FAMILIES
-from support import make_tiny_model
+from support import TINY_MODELS, make_tiny_model
 
 TEXTS = [*invent_biographies(5, seed=1)["text"], "She"]
 
 
-@pytest.fixture(scope="module", params=list(FAMILIES))
+@pytest.fixture(scope="module", params=list(TINY_MODELS))
 def pretrained(request, tmp_path_factory):
-    return make_tiny_model(tmp_path_factory.mktemp(request.param), request.param)
+    return make_tiny_model(tmp_path_factory.mktemp(request.param), **TINY_MODELS[request.param])
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from biastrace.errors import UserError
 from biastrace.inference.head_removal import predict_without_each_head
 from biastrace.models.classifier import Classifier
 from biastrace.models.packing import by_length
-from support import make_tiny_model
+from support import TINY_MODELS, make_tiny_model
 
 DISTINCT = ["She", *invent_biographies(24, seed=1)["text"]]
 TEXTS = [*DISTINCT, *DISTINCT[::-3]]
@@ -25,9 +25,10 @@ def load(folder):
     )
 
 
-@pytest.fixture(scope="module", params=["bert", "distilbert", "roberta"])
+@pytest.fixture(scope="module", params=["bert", "distilbert", "roberta", "modernbert-mean"])
 def classifier(request, tmp_path_factory):
-    loaded = load(make_tiny_model(tmp_path_factory.mktemp(request.param), request.param))
+    folder = tmp_path_factory.mktemp(request.param)
+    loaded = load(make_tiny_model(folder, **TINY_MODELS[request.param]))
     # A random head would give nearly every text the same class.
     usual = np.log(loaded.probabilities(loaded.encode(DISTINCT))).mean(0)
     *_, output_bias = loaded.model.classifier.parameters()

@@ -43,6 +43,7 @@ def packed_attention(
     biastrace_pass: Pass,
     scaling: float,
     dropout: float = 0.0,
+    sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
     """From [1, heads, T, d] inputs to the [1, T, heads, d] output that transformers expects."""
@@ -52,8 +53,12 @@ def packed_attention(
         batch.by_text(states[0].transpose(0, 1)).transpose(1, 2) for states in (query, key, value)
     )
     visible = batch.real[:, None, None, :]
+    if sliding_window:
+        visible = visible & batch.closer_than(sliding_window)
     if biastrace_pass.reserved:
-        visible = visible & ~biastrace_pass.reserved.hidden_keys(batch, layer + 1, query.shape[1])
+        allowed = visible & ~biastrace_pass.reserved.hidden_keys(batch, layer + 1, query.shape[1])
+        # A token whose window holds no reserved token must still attend to something.
+        visible = allowed.where(allowed.any(-1, keepdim=True), visible)
 
     # A CPU has no fused kernel with dropout, and one code path gives all methods the same masks.
     if biastrace_pass.on_attention or (dropout and query.device.type == "cpu"):

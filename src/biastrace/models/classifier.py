@@ -14,6 +14,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification
 from biastrace.errors import UserError
 from biastrace.models.attention import AttentionObserver, Pass
 from biastrace.models.encoder import Encoder, load_weights
+from biastrace.models.families import family_of
 from biastrace.models.packing import PackedBatch, Tokens
 from biastrace.study.training import Precision
 
@@ -41,6 +42,7 @@ class Classifier(Encoder):
     ) -> Self:
         """With `new_labels`, the encoder gets a fresh head, drawn from torch's global stream."""
         config = AutoConfig.from_pretrained(folder)
+        head = family_of(config.to_dict(), str(folder)).head if new_labels else ()
         if new_labels is not None:
             config.id2label = dict(enumerate(new_labels))
             config.label2id = {label: index for index, label in enumerate(new_labels)}
@@ -49,7 +51,7 @@ class Classifier(Encoder):
             AutoModelForSequenceClassification,
             folder,
             config=config,
-            may_be_new=lambda name: bool(new_labels) and ("classifier" in name or "pooler" in name),
+            may_be_new=lambda name: any(part in name for part in head),
         )
         if new_labels is not None:
             _reset_head(model)
@@ -76,6 +78,7 @@ class Classifier(Encoder):
         start: LayerInput | None = None,
     ) -> Tensor:
         """[B, classes] float32 logits. With `start`, the blocks before it do not run."""
+        narrow_at = None if on_hidden else self.family.after_attention
 
         def first_tokens(states: Tensor) -> Tensor:
             return states[0].index_select(0, batch.starts)[:, None]
@@ -86,22 +89,36 @@ class Classifier(Encoder):
         def enter_head(_: nn.Module, __: Any, states: Tensor) -> Tensor:
             # bf16 logits have so few values that ties would distort AUCs.
             torch.set_autocast_enabled(self.device.type, False)
-            return (first_tokens(states) if on_hidden else states).float()
+            if self._reads_mean:
+                return batch.mean_by_text(states[0].float())[:, None]
+            return (states if narrow_at else first_tokens(states)).float()
 
         with ExitStack() as stack:
             if on_hidden:
                 self._observe_hidden(on_hidden, stack)
-            else:
+            if narrow_at:
                 # The head reads first tokens alone, so the last block can drop the others early.
-                after_attention = self._blocks[-1].get_submodule(self.family.after_attention)
+                after_attention = self._blocks[-1].get_submodule(narrow_at)
                 stack.enter_context(after_attention.register_forward_pre_hook(narrow))
-            stack.enter_context(self._blocks[-1].register_forward_hook(enter_head))
+            stack.enter_context(self._last_module.register_forward_hook(enter_head))
             this_pass = Pass(batch=batch, head_mask=head_mask, on_attention=on_attention)
             if start:
                 this_pass.layers_done = start.layers_before
                 stack.enter_context(self._starting_at(start))
             logits: Tensor = self._run(this_pass).logits
         return logits
+
+    @property
+    def _reads_mean(self) -> bool:
+        key = self.family.pooling_key
+        return key is not None and getattr(self.model.config, key) == "mean"
+
+    @property
+    def _last_module(self) -> nn.Module:
+        """What gives the last layer's states, as transformers counts them."""
+        norm = self.family.final_norm
+        module: nn.Module = self.model.base_model.get_submodule(norm) if norm else self._blocks[-1]
+        return module
 
     def logits_and_layer_inputs(
         self, batch: PackedBatch, *, head_mask: Tensor | None = None
@@ -129,12 +146,13 @@ class Classifier(Encoder):
                 base.set_submodule(self.family.blocks, self._blocks)
 
     def _observe_hidden(self, observer: HiddenObserver, stack: ExitStack) -> None:
-        for layer in range(self.shape.layers + 1):
+        modules = [*map(self.layer, range(self.shape.layers)), self._last_module]
+        for layer, module in enumerate(modules):
 
             def report(_: nn.Module, __: Any, states: Tensor, layer: int = layer) -> None:
                 observer(layer, states[0])
 
-            stack.enter_context(self.layer(layer).register_forward_hook(report))
+            stack.enter_context(module.register_forward_hook(report))
 
     @torch.inference_mode()
     def probabilities(

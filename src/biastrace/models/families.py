@@ -15,9 +15,19 @@ class Family:
     """Within a block, the linear layer whose first rows give the queries."""
     attention_output: str
     """Within a block, the linear layer that reads the heads' outputs."""
-    after_attention: str
-    """The first module of a block after which tokens no longer see each other."""
+    after_attention: str | None
+    """The first module of a block after which tokens no longer see each other.
+
+    None if the residual goes round it, so that it cannot be given fewer tokens.
+    """
+    final_norm: str | None = None
+    """Within the base model, between the last block and the head."""
+    head: tuple[str, ...] = ("classifier", "pooler")
+    """Parts of the names of those weights of a classifier that a bare encoder may lack."""
+    pooling_key: str | None = None
+    """The setting by which a classifier reads the mean of a text's tokens, not the first."""
     positions_follow_padding: bool = False
+    rotary: bool = False
 
     def first_position(self, config: Mapping[str, Any]) -> int:
         return int(config.get("pad_token_id", 1)) + 1 if self.positions_follow_padding else 0
@@ -40,6 +50,17 @@ FAMILIES = {
     ),
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA,
+    "camembert": _ROBERTA,
+    "modernbert": Family(
+        blocks="layers",
+        query="attn.Wqkv",
+        attention_output="attn.Wo",
+        after_attention=None,
+        final_norm="final_norm",
+        head=("classifier", "head."),
+        pooling_key="classifier_pooling",
+        rotary=True,
+    ),
 }
 
 
@@ -50,12 +71,14 @@ def family_of(config: Mapping[str, Any], name: str) -> Family:
             f"The model {name} is of type {kind!r}, whose attention biastrace cannot reach. "
             f"Use one of these types: {listing(FAMILIES)}."
         )
-    if config.get("is_decoder") or config.get("position_embedding_type", "absolute") != "absolute":
+    family = FAMILIES[kind]
+    relative = config.get("position_embedding_type", "absolute") != "absolute"
+    if config.get("is_decoder") or (relative and not family.rotary):
         raise UserError(
             f"The model {name} is a decoder or has relative positions, which biastrace cannot "
             "run without padding. Use an encoder with absolute positions."
         )
-    return FAMILIES[kind]
+    return family
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -33,6 +33,16 @@ class PackedBatch:
         """[B, L, ...] to [T, ...]."""
         return by_text.flatten(0, 1).index_select(0, self.slots)
 
+    def closer_than(self, distance: int) -> Tensor:
+        """[B, 1, L, L]. By position, so that tokens left out of a text still count."""
+        places = self.by_text(self.position_ids[0])
+        queries, keys = places[:, None, :, None], places[:, None, None, :]
+        return (queries - distance < keys) & (keys < queries + distance)
+
+    def mean_by_text(self, packed: Tensor) -> Tensor:
+        """[T, width] to [B, width]."""
+        return (self.by_text(packed) * self.real[..., None]).sum(1) / self.lengths[:, None]
+
 
 def pack(
     texts: Sequence[Tokens],

@@ -30,7 +30,7 @@ class SentenceModel(Encoder):
         """Vectors of length 1."""
         vectors = torch.empty(len(texts), self.shape.width)
         for indices, batch in self.batches(self.encode(texts)):
-            states = batch.by_text(self._run(Pass(batch=batch)).last_hidden_state[0].float())
-            pooled = (states * batch.real[..., None]).sum(1) if pooling == "mean" else states[:, 0]
+            states = self._run(Pass(batch=batch)).last_hidden_state[0].float()
+            pooled = batch.mean_by_text(states) if pooling == "mean" else states[batch.starts]
             vectors[indices] = functional.normalize(pooled).cpu()
         return vectors.numpy()
