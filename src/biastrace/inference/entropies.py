@@ -9,10 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from biastrace.errors import UserError
 from biastrace.models.classifier import Classifier
 from biastrace.models.entropy import EntropyMeter, token_entropy
 from biastrace.models.packing import Tokens
 from biastrace.models.pretrained import read_shape
+from biastrace.study.sources import custom_classes
 
 
 @torch.inference_mode()
@@ -57,6 +59,11 @@ class Explanation:
 
 def explain_with(checkpoint: Path, text: str) -> Explanation:
     """The text is cut where the checkpoint's tokenizer says, which is where training cut."""
+    if custom_classes(checkpoint):
+        raise UserError(
+            f"The model {checkpoint} needs Python code of its own, which only a study can allow. "
+            "Give the text to the `explain` analysis of the study."
+        )
     longest = read_shape(checkpoint, str(checkpoint)).longest_text
     classifier = Classifier.load(
         checkpoint, device=torch.device("cpu"), max_length=longest, precision="fp32"

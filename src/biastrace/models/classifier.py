@@ -9,13 +9,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModelForSequenceClassification
+from transformers import AutoModelForSequenceClassification
 
 from biastrace.errors import UserError
 from biastrace.models.attention import AttentionObserver, Pass
-from biastrace.models.encoder import Encoder, load_weights
+from biastrace.models.encoder import Encoder
 from biastrace.models.families import family_of
+from biastrace.models.loading import load_config, load_weights
 from biastrace.models.packing import PackedBatch, Tokens
+from biastrace.models.remote_code import copy_code
 from biastrace.study.training import Precision
 
 HiddenObserver = Callable[[int, Tensor], None]
@@ -41,7 +43,7 @@ class Classifier(Encoder):
         new_labels: Sequence[str] | None = None,
     ) -> Self:
         """With `new_labels`, the encoder gets a fresh head, drawn from torch's global stream."""
-        config = AutoConfig.from_pretrained(folder)
+        config = load_config(folder)
         head = family_of(config.to_dict(), str(folder)).head if new_labels else ()
         if new_labels is not None:
             config.id2label = dict(enumerate(new_labels))
@@ -53,6 +55,11 @@ class Classifier(Encoder):
             config=config,
             may_be_new=lambda name: any(part in name for part in head),
         )
+        if not hasattr(model, "classifier"):
+            raise UserError(
+                f"The code of the model {folder} has no module `classifier`, where biastrace "
+                "looks for the head. Use a model that has one."
+            )
         if new_labels is not None:
             _reset_head(model)
         return cls(model.to(device), tokenizer, max_length=max_length, precision=precision)
@@ -62,6 +69,7 @@ class Classifier(Encoder):
         # Stock `truncation=True` then cuts where training did.
         self.tokenizer.model_max_length = self.max_length
         self.tokenizer.save_pretrained(folder)
+        copy_code(Path(self.model.name_or_path), folder)
 
     @property
     def labels(self) -> list[str]:
@@ -107,6 +115,9 @@ class Classifier(Encoder):
                 stack.enter_context(self._starting_at(start))
             logits: Tensor = self._run(this_pass).logits
         return logits
+
+    def _output(self, batch: PackedBatch) -> Tensor:
+        return self.logits(batch)
 
     @property
     def _reads_mean(self) -> bool:
@@ -179,4 +190,5 @@ def _reset_head(model: Any) -> None:
     for module in model.classifier.modules():
         if isinstance(module, nn.Linear):
             nn.init.normal_(module.weight, std=model.config.initializer_range)
-            nn.init.zeros_(module.bias)
+            if module.bias is not None:
+                nn.init.zeros_(module.bias)

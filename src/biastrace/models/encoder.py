@@ -1,48 +1,25 @@
 """A stock transformers encoder with any head, run on packed batches."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
 from numpy.typing import NDArray
-from torch import nn
-from transformers import AutoTokenizer
+from torch import Tensor, nn
 
-from biastrace.errors import UserError, listing
+from biastrace.errors import UserError
 from biastrace.models.attention import SEAM, Pass
 from biastrace.models.device import resolve_precision
 from biastrace.models.families import family_of, shape_of
+from biastrace.models.loading import blaming_own_code
 from biastrace.models.packing import PackedBatch, Tokens, by_length, pack
 from biastrace.models.reserved_tokens import CONFIG_KEY, ReservedTokens
 from biastrace.study.training import Precision
 
 _TEXTS_PER_TOKENIZER_CALL = 4096
-
-
-def load_weights(
-    auto_class: Any, folder: Path, *, may_be_new: Callable[[str], bool], **options: Any
-) -> tuple[Any, Any]:
-    """A model and its tokenizer. transformers would fill missing weights at random."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    model, loading = auto_class.from_pretrained(
-        folder,
-        dtype=torch.float32,
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
-        **options,
-    )
-    new = [*loading["missing_keys"], *(key[0] for key in loading["mismatched_keys"])]
-    if untrained := sorted(name for name in new if not may_be_new(name)):
-        raise UserError(
-            f"The weights in {folder} do not fit its config.json: {listing(untrained, 3)} "
-            "would be random. Use a complete model."
-        )
-    return model, AutoTokenizer.from_pretrained(folder)
 
 
 class Encoder:
@@ -51,7 +28,6 @@ class Encoder:
     ) -> None:
         config = model.config.to_dict()
         self.family = family_of(config, model.name_or_path)
-        model.set_attn_implementation(SEAM)
         self.model = model
         self.tokenizer = tokenizer
         self.max_length = max_length
@@ -59,8 +35,38 @@ class Encoder:
         self.device: torch.device = model.device
         self.precision = resolve_precision(precision, self.device, self.shape.width)
         self._first_position = self.family.first_position(config)
-        self._blocks = model.base_model.get_submodule(self.family.blocks)
         self._reserved = ReservedTokens(**config[CONFIG_KEY]) if CONFIG_KEY in config else None
+        if config.get("auto_map"):
+            with blaming_own_code(model.name_or_path):
+                self._connect_and_compare()
+        else:
+            self._connect()
+
+    def _connect(self) -> None:
+        self._blocks = self.model.base_model.get_submodule(self.family.blocks)
+        self.model.set_attn_implementation(SEAM)
+
+    @torch.no_grad()
+    def _connect_and_compare(self) -> None:
+        """Foreign code may mix tokens outside attention, which would mix the texts of a batch."""
+        texts = self.encode(["She is here.", "He works at a school, " * self.max_length, "No"])
+        self.model.eval()
+        alone = [self.model(input_ids=self.pack([text]).input_ids)[0].flatten() for text in texts]
+        self._connect()
+        usual = self.precision, self._reserved
+        self.precision, self._reserved = "fp32", None
+        together, expected = self._output(self.pack(texts)).flatten(), torch.cat(alone)
+        self.precision, self._reserved = usual
+        if together.shape != expected.shape or not together.allclose(expected, 1e-3, 1e-3):
+            raise UserError(
+                f"The code of the model {self.model.name_or_path} gives other results when "
+                "biastrace runs it without padding. Use a model whose tokens meet only in "
+                "the attention of its stock type."
+            )
+
+    def _output(self, batch: PackedBatch) -> Tensor:
+        output: Tensor = self._run(Pass(batch=batch))[0]
+        return output
 
     def reserve(self, reserved: ReservedTokens) -> None:
         """Holds from now on, and whenever biastrace loads a copy saved later."""
@@ -124,6 +130,7 @@ class Encoder:
         if this_pass.layers_done != self.shape.layers:
             raise UserError(
                 f"The attention of {self.model.name_or_path} bypasses biastrace under "
-                f"transformers {transformers.__version__}. Install the version in the lock file."
+                f"transformers {transformers.__version__}. Install the version in the lock file. "
+                "A model's own code must attend through transformers' `AttentionInterface`."
             )
         return output

@@ -6,7 +6,14 @@ from pathlib import Path
 from biastrace.errors import UserError
 from biastrace.files import atomic, read_json, write_json
 from biastrace.models.families import Shape, shape_of
-from biastrace.study.sources import MODEL_FILE_PATTERNS, ModelSource, folder_sha256, model_files
+from biastrace.models.remote_code import check_code, record_permission
+from biastrace.study.sources import (
+    CODE_PATTERN,
+    MODEL_FILE_PATTERNS,
+    ModelSource,
+    folder_sha256,
+    model_files,
+)
 
 _WEIGHTS = (".safetensors", ".bin")
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")
@@ -16,6 +23,7 @@ def find_model(source: ModelSource) -> Path:
     """The folder with the model's files: its own, or its snapshot in the Hugging Face cache."""
     folder = Path(source.id) if source.is_folder else _hub_snapshot(source)
     read_shape(folder, source.id)
+    check_code(source, folder)
     if not _has_weights(folder):
         raise UserError(
             f"The model {source.id} has no weights (model.safetensors or pytorch_model.bin) "
@@ -53,6 +61,7 @@ def copy_model(source: ModelSource, target: Path) -> None:
         write_json(
             {"id": source.id, "revision": revision, "sha256": checksum}, scratch / "source.json"
         )
+    record_permission(source, target)
 
 
 def _has_weights(folder: Path) -> bool:
@@ -62,12 +71,14 @@ def _has_weights(folder: Path) -> bool:
 def _hub_snapshot(source: ModelSource) -> Path:
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
+    code = [CODE_PATTERN] if source.trust_remote_code else []
+
     def download(*, skip: list[str]) -> Path:
         return Path(
             snapshot_download(
                 source.id,
                 revision=source.revision,
-                allow_patterns=list(MODEL_FILE_PATTERNS),
+                allow_patterns=[*MODEL_FILE_PATTERNS, *code],
                 ignore_patterns=["*/*", *skip],
             )
         )

@@ -10,7 +10,8 @@ from transformers import AutoModelForMaskedLM
 
 from biastrace.errors import UserError
 from biastrace.models.attention import Pass
-from biastrace.models.encoder import Encoder, load_weights
+from biastrace.models.encoder import Encoder
+from biastrace.models.loading import load_weights
 from biastrace.models.packing import Tokens
 
 

@@ -11,7 +11,8 @@ from torch.nn import functional
 from transformers import AutoModel
 
 from biastrace.models.attention import Pass
-from biastrace.models.encoder import Encoder, load_weights
+from biastrace.models.encoder import Encoder
+from biastrace.models.loading import load_weights
 from biastrace.study.training import Precision
 
 

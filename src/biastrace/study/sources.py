@@ -5,6 +5,7 @@ like any other: editing the file reruns its users, and touching it does not.
 """
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,11 +13,12 @@ from pydantic import BeforeValidator, Field, StringConstraints, ValidationInfo, 
 
 from biastrace.data.reading.limits import check_unpacked_size
 from biastrace.errors import UserError
-from biastrace.files import file_sha256, json_sha256
+from biastrace.files import file_sha256, json_sha256, read_json
 from biastrace.study.base import Section, Text, as_list
 
 PIN = {"pin": True}
 MODEL_FILE_PATTERNS = ("*.json", "*.txt", "*.model", "model*.safetensors", "pytorch_model*.bin")
+CODE_PATTERN = "*.py"
 
 
 def _pinning(info: ValidationInfo) -> bool:
@@ -109,6 +111,7 @@ class HubSource(Section):
 class ModelSource(Section):
     id: str = Field(description="A name on the Hugging Face hub, or a folder.")
     revision: Text | None = None
+    trust_remote_code: bool = Field(False, description="Run the Python code that the model brings.")
     sha256: str | None = Field(None, description="Of a folder's files; filled in on loading.")
 
     @classmethod
@@ -137,9 +140,22 @@ class ModelSource(Section):
         return f"{json_sha256([self.id, self.revision])[:8]}-{readable}"
 
 
+def custom_classes(folder: Path) -> list[str]:
+    """The `module.Class` names by which a model or its tokenizer asks for code of its own."""
+    names = []
+    for file in ("config.json", "tokenizer_config.json"):
+        # A file that cannot be read is reported by whatever needs it.
+        with suppress(OSError, ValueError, AttributeError):
+            found = read_json(folder / file).get("auto_map")
+            for entry in found.values() if isinstance(found, dict) else [found]:
+                names += [str(name) for name in as_list(entry) if name]
+    return names
+
+
 def model_files(folder: Path) -> list[Path]:
-    """The configuration, tokenizer and one set of weights in a model folder."""
-    files = {file for pattern in MODEL_FILE_PATTERNS for file in folder.glob(pattern)}
+    """The configuration, tokenizer and one set of weights in a folder, and code if they need it."""
+    patterns = [*MODEL_FILE_PATTERNS, *([CODE_PATTERN] if custom_classes(folder) else [])]
+    files = {file for pattern in patterns for file in folder.glob(pattern)}
     if any(file.suffix == ".safetensors" for file in files):
         files = {file for file in files if not file.name.startswith("pytorch_model")}
     return sorted(files)

@@ -1,0 +1,82 @@
+"""Reading a model's folder with transformers. Nothing else may call `from_pretrained`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoTokenizer
+
+from biastrace.errors import UserError, listing
+from biastrace.models.remote_code import runs_own_code
+
+
+def load_config(folder: Path) -> Any:
+    with _trust(folder) as trusted:
+        return AutoConfig.from_pretrained(folder, trust_remote_code=trusted)
+
+
+def load_weights(
+    auto_class: Any, folder: Path, *, may_be_new: Callable[[str], bool], config: Any = None
+) -> tuple[Any, Any]:
+    """A model and its tokenizer. transformers would fill missing weights at random."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    config = config or load_config(folder)
+    own = [name for name in getattr(config, "auto_map", None) or () if name.startswith("AutoModel")]
+    if own and auto_class.__name__ not in own:
+        raise UserError(
+            f"The code of the model {folder} has no {auto_class.__name__}, and the stock class "
+            "would ignore that code. Add such a class to its `auto_map`, or use another model."
+        )
+    with _trust(folder) as trusted:
+        try:
+            model, loading = auto_class.from_pretrained(
+                folder,
+                config=config,
+                dtype=torch.float32,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+                trust_remote_code=trusted,
+                weights_only=True,
+                # Otherwise config.json could name a kernel to be fetched from the hub.
+                attn_implementation="eager",
+            )
+        except UnpicklingError as error:
+            raise UserError(
+                f"The pytorch_model.bin in {folder} is damaged, or holds more than weights and "
+                "could run code. Use a copy of the model with model.safetensors."
+            ) from error
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trusted)
+    new = [*loading["missing_keys"], *(key[0] for key in loading["mismatched_keys"])]
+    if untrained := sorted(name for name in new if not may_be_new(name)):
+        raise UserError(
+            f"The weights in {folder} do not fit its config.json: {listing(untrained, 3)} "
+            "would be random. Use a complete model."
+        )
+    return model, tokenizer
+
+
+@contextmanager
+def blaming_own_code(name: object) -> Iterator[None]:
+    try:
+        yield
+    except (UserError, MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:  # foreign code may raise anything
+        raise UserError(
+            f"The code of the model {name} does not work with biastrace and transformers "
+            f"{transformers.__version__} ({type(error).__name__}: {error}). Use another model."
+        ) from error
+
+
+@contextmanager
+def _trust(folder: Path) -> Iterator[bool]:
+    if runs_own_code(folder):
+        with blaming_own_code(folder):
+            yield True
+    else:
+        yield False
