@@ -1,4 +1,4 @@
-"""Reading a model's folder with transformers. Nothing else may call `from_pretrained`."""
+"""Reading a model and its tokenizer from a folder, running no code that is not trusted."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
