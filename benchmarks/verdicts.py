@@ -54,8 +54,8 @@ def write_runs(folder: Path) -> pd.DataFrame:
     shared, test = changed(true, 0.15), rows[:TEST_ROWS]
     for run in RUNS:
         own, place = changed(shared, 0.05), folder / run.folder
-        predicted = names(own[:TEST_ROWS]).astype("str")
-        write_parquet(test.assign(predicted=predicted), place / "predictions/test.parquet")
+        for name, part in rows.assign(predicted=names(own).astype("str")).groupby("split"):
+            write_parquet(part, place / f"predictions/{name}.parquet")
         ablation = [
             test[["row_id"]].assign(head=head, predicted=names(changed(own[:TEST_ROWS], 0.05)))
             for head in range(1, HEADS + 1)
@@ -90,11 +90,12 @@ def run_job(folder: Path) -> None:
     def of_runs(name: str) -> list[str]:
         return [f"{run.folder}/{name}.parquet" for run in RUNS]
 
-    settings = {"scoring": {}, "untrained": [], "against": {name: ["plain"] for name in METHODS}}
+    against = {name: ["plain"] for name in METHODS}
+    settings = {"scoring": {}, "untrained": [], "against": against, "max_f1_loss": 0.01}
     call = {
         "inputs": {
             "rows": ["rows.parquet"],
-            "predictions": of_runs("predictions/test"),
+            "predictions": of_runs("predictions/validation") + of_runs("predictions/test"),
             "ablations": of_runs("ablation"),
             "head_maps": of_runs("head_map"),
             "tables": [f"{name}.parquet" for name in ("significance", "layers", "head_map")],

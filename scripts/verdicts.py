@@ -2,18 +2,22 @@ from biastrace.parquet import read_parquet
 from biastrace.runs import Run
 from biastrace.tables.evidence import read_ablations, read_evidence
 from biastrace.tables.intervals import interval_table
+from biastrace.tables.metrics import files_by_set
 from biastrace.tables.store import read_tables
-from biastrace.tables.verdicts import Results, judge
+from biastrace.tables.trade_off import trade_offs, validation_gaps
+from biastrace.tables.verdicts import Results, flag_table, judge
+from biastrace.verdicts.base import as_table
 from biastrace.workflow.job import Job
 from biastrace.workflow.summary_job import classes_of, write_declared
 
 
 def main(job: Job) -> None:
     inputs, (labels, positive) = job.inputs, classes_of(job)
-    rows = read_parquet(inputs["rows"], ["row_id", "label", "group"])
+    predictions, mentions = inputs.all("predictions"), inputs.all("mentions")
+    rows = read_parquet(inputs["rows"], None if mentions else ["row_id", "label", "group"])
     evidence = read_evidence(
-        inputs.all("predictions"),
-        inputs.all("mentions"),
+        predictions,
+        mentions,
         labels=labels,
         positive=positive,
         untrained=job.settings["untrained"],
@@ -30,6 +34,13 @@ def main(job: Job) -> None:
         tables=read_tables(inputs.all("tables")),
         against=job.settings["against"],
     )
-    write_declared(
-        job, {**judge(results), "intervals": interval_table(evidence, results.ablations)}
-    )
+    verdicts, flags = judge(results)
+    validation = rows.loc[rows["split"] == "validation", "text"].tolist() if mentions else []
+    gaps = validation_gaps(evidence, files_by_set(predictions)["validation"], validation)
+    tables = {
+        "verdicts": as_table(verdicts),
+        "flags": flag_table(flags),
+        "intervals": interval_table(evidence, results.ablations),
+        **trade_offs(evidence, gaps, verdicts, job.settings["max_f1_loss"]),
+    }
+    write_declared(job, tables)

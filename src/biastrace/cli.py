@@ -88,6 +88,12 @@ def _option(meaning: str, metavar: str = "COLUMN") -> Any:
     return typer.Option(help=meaning, metavar=metavar, show_default=False)
 
 
+_Delimiter = Annotated[str | None, _option("What separates the columns.", "CHARACTER")]
+_Encoding = Annotated[str | None, _option("Such as cp1251.", "NAME")]
+_Member = Annotated[str | None, _option("The file in a zip.", "NAME")]
+_Sheet = Annotated[str | None, _option("The sheet of a workbook.", "NAME")]
+
+
 @app.command()
 def init(
     data: Annotated[
@@ -107,10 +113,10 @@ def init(
             "--header/--no-header", help="Whether a row names the columns.", show_default=False
         ),
     ] = None,
-    delimiter: Annotated[str | None, _option("What separates the columns.", "CHARACTER")] = None,
-    encoding: Annotated[str | None, _option("Such as cp1251.", "NAME")] = None,
-    member: Annotated[str | None, _option("The file in a zip.", "NAME")] = None,
-    sheet: Annotated[str | None, _option("The sheet of a workbook.", "NAME")] = None,
+    delimiter: _Delimiter = None,
+    encoding: _Encoding = None,
+    member: _Member = None,
+    sheet: _Sheet = None,
 ) -> None:
     """Print a study file for a data file. What is not given is guessed, and said to be."""
     from biastrace.data.reading.options import ReadOptions
@@ -163,6 +169,59 @@ def explain(
 
     found = explain_with(checkpoint, text)
     print(json.dumps(vars(found), indent=2) if as_json else found)
+
+
+@app.command()
+def score(
+    file: Annotated[Path, typer.Argument(help="A table with one row for each prediction.")],
+    label: Annotated[str, _option("The column of true classes.")],
+    predicted: Annotated[str | None, _option("The column of predicted classes.")] = None,
+    group: Annotated[
+        list[str] | None, _option("The column of groups. Repeat it for intersections.")
+    ] = None,
+    positive: Annotated[str | None, _option("The class to be detected.", "CLASS")] = None,
+    score: Annotated[str | None, _option("The column of scores for that class.")] = None,
+    text: Annotated[str | None, _option("The column of texts.")] = None,
+    terms: Annotated[Path | None, _option("Identity terms, one a line.", "FILE")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    header: Annotated[bool, typer.Option(help="Without one, the columns are 1, 2, ...")] = True,
+    delimiter: _Delimiter = None,
+    encoding: _Encoding = None,
+    member: _Member = None,
+    sheet: _Sheet = None,
+) -> None:
+    """Give metrics, intervals and a verdict for predictions made elsewhere."""
+    from biastrace.data.reading.options import ReadOptions
+    from biastrace.scoring.files import score_file
+    from biastrace.scoring.summary import terminal_lines
+
+    audit = score_file(
+        file,
+        label=label,
+        predicted=predicted,
+        groups=group or (),
+        score=score,
+        text=text,
+        terms=terms,
+        positive=positive,
+        options=ReadOptions(member, header, delimiter, encoding, sheet),
+    )
+    print(json.dumps(audit.as_dict(), indent=2) if as_json else "\n".join(terminal_lines(audit)))
+
+
+@app.command()
+def export(
+    run: Annotated[Path, typer.Argument(help="results/NAME/runs/MODEL/VARIANT/METHOD/seed0")],
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    trust_remote_code: Annotated[
+        bool, typer.Option("--trust-remote-code", help="Run code that comes with the model.")
+    ] = False,
+) -> None:
+    """Write a run's checkpoint with a model card, after checking it with plain transformers."""
+    from biastrace.export.folder import export_run
+
+    export_run(run, folder, trust_remote_code=trust_remote_code)
+    print(f"Wrote the model to {folder}, and its card to {folder / 'README.md'}.")
 
 
 @app.command()

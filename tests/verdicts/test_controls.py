@@ -13,6 +13,7 @@ from biastrace.tables.arms import Arm
 from biastrace.tables.evidence import scored_set
 from biastrace.tables.head_predictions import HeadPredictions
 from biastrace.tables.verdicts import Results, judge
+from biastrace.verdicts.base import as_table
 from biastrace.verdicts.evidence import gather
 from biastrace.verdicts.layers import layer_verdicts
 from planted import train_planted_head, train_planted_layer
@@ -45,7 +46,7 @@ def verdicts_of(runs, rows):
         tables=head_map.summarise(SummaryInput(runs=runs, rows=rows)),
         against={"planted": []},
     )
-    return judge(results)["verdicts"]
+    return as_table(judge(results)[0])
 
 
 def test_the_planted_head_is_named_and_no_other(planted):

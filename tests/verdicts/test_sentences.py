@@ -10,6 +10,7 @@ from fairlearn.metrics import equalized_odds_difference
 from biastrace.stats.fairness import GroupedRows
 from biastrace.tables.arms import Arm
 from biastrace.tables.verdicts import Results, judge
+from biastrace.verdicts.base import as_table
 from biastrace.verdicts.evidence import ScoredSet, gather
 from biastrace.verdicts.heads import choose_heads
 from biastrace.verdicts.layers import layer_verdicts
@@ -34,7 +35,7 @@ def verdicts(arms, on=EVEN, fixed=False):
         tables={},
         against={arm.method: ["plain"] for arm in arms},
     )
-    return judge(results)["verdicts"]
+    return as_table(judge(results)[0])
 
 
 def one(table, question, method="plain", metric=None):

@@ -16,6 +16,7 @@ from biastrace.figures import (
     probes,
     sentences,
     terms,
+    trade_off,
 )
 from biastrace.figures.canvas import STYLE, Tables
 from biastrace.files import atomic, write_json
@@ -33,6 +34,7 @@ DRAWERS = (
     heads.draw_amplitude,
     terms.draw,
     sentences.draw,
+    trade_off.draw,
 )
 
 

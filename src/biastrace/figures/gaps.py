@@ -21,16 +21,16 @@ from biastrace.figures.intervals import (
     chance_marks,
     marks,
     of_classes,
-    overall,
 )
 from biastrace.tables.arms import ARM_COLUMNS
+from biastrace.tables.intervals import overall
 
 _MOST_GROUPS_BY_CLASS = 7
 
 
 def draw_overview(tables: Tables) -> Iterator[Drawing]:
-    for (name,), intervals in groups_of(tables["intervals"], "set"):
-        gaps, accuracy = overall(intervals, "eo"), overall(intervals, "balanced_accuracy")
+    for (name,), intervals in groups_of(overall(tables["intervals"]), "set"):
+        gaps, accuracy = (intervals[intervals["metric"] == m] for m in ("eo", "balanced_accuracy"))
         if gaps.empty:
             continue
         figure, axes = panels(2, height=height_for(len(gaps), 3), sharey=True)

@@ -37,12 +37,6 @@ def of_classes(intervals: pd.DataFrame, metric: str, labels: Sequence[str]) -> p
     return own.set_index("label").reindex(list(labels))
 
 
-def overall(intervals: pd.DataFrame, metric: str) -> pd.DataFrame:
-    """The rows that are about no single class, group or term."""
-    whole = intervals[["label", "group", "term"]].isna().all(axis=1)
-    return intervals[whole & (intervals["metric"] == metric)]
-
-
 def arm_names(table: pd.DataFrame, columns: Sequence[str]) -> list[str]:
     """For each row, its values in those columns that tell the rows apart."""
     varying = [column for column in columns if table[column].nunique() > 1] or columns[-1:]

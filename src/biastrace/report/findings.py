@@ -63,7 +63,7 @@ def _gap_lines(rows: pd.DataFrame) -> Iterator[Line]:
 
 def _effect_lines(rows: pd.DataFrame) -> Iterator[Line]:
     """What was found, and the main measure of bias whatever its verdict."""
-    about_bias = rows["metric"].isin(["eo_excess", "auc_subgroup", "amplitude"])
+    about_bias = rows["metric"].isin(["eo_excess", "term_gap", "amplitude"])
     main = about_bias if about_bias.any() else rows["metric"].eq("f1_weighted")
     shown = rows[main | rows["verdict"].eq("found")]
     return _lines(shown.iloc[(~main[shown.index]).argsort(kind="stable")])

@@ -1,7 +1,8 @@
 """The report's tables on methods, terms, data and cost."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -10,6 +11,7 @@ from biastrace.tables.arms import ARM_COLUMNS
 
 _TERMS_SHOWN = 10
 _TEXTS_SHOWN = 10
+_GAP_TITLES = {"eo_excess": "gap above chance", "term_gap": "term gap"}
 _RANKINGS = {"entropy": "lowest entropy", "excess": "lowest excess entropy"}
 
 
@@ -122,3 +124,38 @@ def error_views(errors: pd.DataFrame, texts: "pd.Series[str] | None") -> list[Vi
             )
         )
     return views
+
+
+def trade_off_views(trade_off: pd.DataFrame) -> list[View]:
+    def with_interval(row: Mapping[Hashable, Any], name: str) -> str:
+        return f"{number(row[name])}\n{number(row[f'{name}_low'])} to {number(row[f'{name}_high'])}"
+
+    def remarks(row: Mapping[Hashable, Any]) -> str:
+        found = {
+            "chosen": row["chosen"],
+            "Pareto front": row["pareto"],
+            "learned nothing": not row["learned"],
+            "over the F1 budget": row["learned"] and not row["eligible"],
+        }
+        return ", ".join(remark for remark, holds in found.items() if holds)
+
+    header = ["Model", "Variant", "Method", "Remarks", "Validation F1", "Validation gap", "Test F1"]
+    return [
+        View(
+            title=f"{model}: weighted F1 against the {_GAP_TITLES[str(metric)]} on {name}",
+            header=[*header, f"Gap on {name}"],
+            rows=[
+                [
+                    *(row[key] for key in ARM_COLUMNS),
+                    remarks(row),
+                    *(number(row[key]) for key in ("validation_f1", "validation_gap")),
+                    *(with_interval(row, key) for key in ("f1", "gap")),
+                ]
+                for row in points.to_dict("records")
+            ],
+            text_columns=4,
+        )
+        for (model, name, metric), points in trade_off.groupby(
+            ["baseline_model", "set", "metric"], sort=False
+        )
+    ]

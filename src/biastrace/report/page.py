@@ -49,6 +49,8 @@ def write_report(
         runs=len(provenance),
         flags=tables["flags"]["sentence"].tolist(),
         questions=findings.questions(tables["verdicts"]),
+        advice=tables["recommendation"].to_dict("records"),
+        trade_offs=method_views.trade_off_views(tables["trade_off"]),
         composition=views.composition_view(rows),
         metrics=views.metric_views(tables["metrics"], tables["intervals"]),
         classes=views.class_views(tables["classes"], tables["intervals"]),

@@ -9,6 +9,7 @@ import pandas as pd
 
 from biastrace.tables.arms import ARM_COLUMNS
 from biastrace.tables.composition import class_composition
+from biastrace.tables.intervals import overall
 
 UNDEFINED = "–"
 METRIC_TITLES = {
@@ -81,8 +82,7 @@ def composition_view(rows: pd.DataFrame) -> View:
 
 
 def metric_views(metrics: pd.DataFrame, intervals: pd.DataFrame) -> list[View]:
-    whole = intervals[intervals[["label", "group", "term"]].isna().all(axis=1)]
-    cells, views = with_intervals(whole, *ARM_COLUMNS, "set", "metric"), []
+    cells, views = with_intervals(overall(intervals), *ARM_COLUMNS, "set", "metric"), []
     for name, of_set in metrics[metrics["set"] != "validation"].groupby("set", sort=False):
         shown = [metric for metric in METRIC_TITLES if metric in set(of_set["metric"])]
         rows = []

@@ -32,6 +32,8 @@ class TermEvidence:
 @dataclass(frozen=True)
 class StudyEvidence:
     sets: dict[Arm, list[Evidence]] = field(default_factory=lambda: defaultdict(list))
+    validation: dict[Arm, Evidence] = field(default_factory=dict)
+    """Apart from the sets that are reported on."""
     terms: dict[tuple[Arm, str], TermEvidence] = field(default_factory=dict)
 
 
@@ -53,11 +55,8 @@ def read_evidence(
     positive: str | None,
     untrained: Collection[str],
 ) -> StudyEvidence:
-    """Of every set but the validation rows, which have been used for choosing."""
     found, with_terms = StudyEvidence(), {path.stem: path for path in mentions}
     for name, files in files_by_set(predictions).items():
-        if name == "validation":
-            continue
         rows = read_parquet(next(iter(files.values())), ["row_id", "label", "group"])
         on = scored_set(name, rows, labels, positive)
         subgroups = Subgroups.read(with_terms[name], rows) if name in with_terms else None
@@ -67,7 +66,10 @@ def read_evidence(
                 for run, path in paths.items()
             }
             evidence = gather(on, predicted, fixed=arm.method in untrained)
-            found.sets[arm].append(evidence)
+            if name == "validation":
+                found.validation[arm] = evidence
+            else:
+                found.sets[arm].append(evidence)
             if subgroups:
                 scores = [positive_scores(path, str(positive)) for path in paths.values()]
                 draws, found.terms[arm, name] = term_evidence(on, scores, subgroups)
@@ -78,7 +80,7 @@ def read_evidence(
 def term_evidence(
     on: ScoredSet, by_seed: Sequence[Floats], subgroups: Subgroups
 ) -> tuple[dict[str, Floats], TermEvidence]:
-    """Each mean AUC as [seed, 1 + draw], and the AUCs of single terms."""
+    """Each mean AUC and 1 minus their mean, as [seed, 1 + draw], and the AUCs of single terms."""
     positive, aucs, variances, draws = on.rows.true == on.positive, [], [], []
     for scores in by_seed:
         aucs.append(term_aucs(scores, positive=positive, subgroups=subgroups.rows))
@@ -86,6 +88,7 @@ def term_evidence(
         variances.append(variance)
         draws.append(defined_mean(aucs[-1].T)[:, None] + on.rows.shifts(influence))
     means = dict(zip(AUC_NAMES, np.stack(draws, 1), strict=True))
+    means["term_gap"] = 1 - np.mean(draws, 1)
     return means, TermEvidence(subgroups.terms, np.array(aucs), np.array(variances))
 
 

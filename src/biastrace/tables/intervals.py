@@ -17,6 +17,7 @@ from biastrace.verdicts.amplitude import AblationEvidence
 from biastrace.verdicts.evidence import Evidence
 
 _RATE = (0.0, 1.0)
+_PARTS = ["label", "group", "term"]
 
 
 class Interval(NamedTuple):
@@ -33,22 +34,36 @@ class Interval(NamedTuple):
 def interval_table(
     evidence: StudyEvidence, ablations: Mapping[Arm, AblationEvidence]
 ) -> pd.DataFrame:
-    records = []
+    parts = []
     for arm, sets in evidence.sets.items():
         for own in sets:
-            found = [*overall_intervals(own), *class_intervals(own), *group_intervals(own)]
+            found = intervals_of(own)
             if (arm, own.on.name) in evidence.terms:
                 found += term_intervals(evidence.terms[arm, own.on.name])
             if arm in ablations and own.on.name == "test":
                 found += _amplitudes(ablations[arm], own)
-            records += [(*arm, own.on.name, *interval) for interval in found]
-    table = pd.DataFrame(records, columns=[*ARM_COLUMNS, "set", *Interval._fields])
-    return table.astype(dict.fromkeys(["label", "group", "term"], "str"))
+            parts.append(as_frame(found).assign(**arm._asdict(), set=own.on.name))
+    return pd.concat(parts, ignore_index=True)[[*ARM_COLUMNS, "set", *Interval._fields]]
+
+
+def as_frame(intervals: list[Interval]) -> pd.DataFrame:
+    table = pd.DataFrame(intervals, columns=Interval._fields)
+    return table.astype(dict.fromkeys(_PARTS, "str"))
+
+
+def overall(intervals: pd.DataFrame) -> pd.DataFrame:
+    """The rows that are about no single class, group or term."""
+    return intervals[intervals[_PARTS].isna().all(axis=1)]
+
+
+def intervals_of(evidence: Evidence) -> list[Interval]:
+    return [*overall_intervals(evidence), *class_intervals(evidence), *group_intervals(evidence)]
 
 
 def overall_intervals(evidence: Evidence) -> Iterator[Interval]:
     classes = int((evidence.on.rows.support.sum(0) > 0).sum())
-    chance = {"balanced_accuracy": 1 / classes, "eo_excess": 0.0, **dict.fromkeys(AUC_NAMES, 0.5)}
+    chance = {"balanced_accuracy": 1 / classes, "eo_excess": 0.0}
+    chance |= dict.fromkeys([*AUC_NAMES, "term_gap"], 0.5)
     for metric, draws in evidence.measures.items():
         if not np.isnan(mean := float(draws[:, 0].mean())):
             limits = (-1.0, 1.0) if metric == "eo_excess" else _RATE

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from biastrace.data.terms import TermMatcher
 from biastrace.parquet import open_parquet, read_facts, read_parquet
 from biastrace.runs import RUN_COLUMNS
 from biastrace.stats.classification import Codes, Floats
@@ -26,6 +27,10 @@ class Subgroups:
         found, terms = read_parquet(mentions), read_facts(mentions)["terms"]
         places = pd.Index(rows["row_id"]).get_indexer(pd.Index(found["row_id"]))
         return cls(terms, [places[found["term"].eq(term).to_numpy()] for term in terms])
+
+    @classmethod
+    def find(cls, texts: Sequence[str], matcher: TermMatcher) -> Self:
+        return cls(matcher.terms, [np.flatnonzero(rows) for rows in matcher.mentions(texts).T])
 
 
 def score_terms(

@@ -14,9 +14,9 @@ from biastrace.tables.composition import class_composition
 from biastrace.tables.head_predictions import Head, HeadPredictions, gap_drops
 from biastrace.verdicts import effects
 from biastrace.verdicts.amplitude import AblationEvidence, amplitude_verdicts
-from biastrace.verdicts.base import Verdict, as_table
+from biastrace.verdicts.base import Verdict
 from biastrace.verdicts.evidence import Evidence
-from biastrace.verdicts.flags import find_flags, flagged, opening
+from biastrace.verdicts.flags import Flag, find_flags, flagged, opening
 from biastrace.verdicts.group_gap import group_gaps
 from biastrace.verdicts.heads import head_verdicts, stability_verdicts
 from biastrace.verdicts.layers import layer_verdicts
@@ -34,15 +34,14 @@ class Results:
     """Each method's rivals."""
 
 
-def judge(results: Results) -> dict[str, pd.DataFrame]:
+def judge(results: Results) -> tuple[list[Verdict], list[Flag]]:
     flags = list(find_flags(results.evidence, results.against))
+    return [flagged(verdict, flags) for verdict in _verdicts(results)], flags
+
+
+def flag_table(flags: Sequence[Flag]) -> pd.DataFrame:
     records = [(*flag.arm, flag.set, flag.flag, f"{opening(flag)}.") for flag in flags]
-    return {
-        "verdicts": as_table(flagged(verdict, flags) for verdict in _verdicts(results)),
-        "flags": pd.DataFrame(
-            records, columns=[*ARM_COLUMNS, "set", "flag", "sentence"], dtype="str"
-        ),
-    }
+    return pd.DataFrame(records, columns=[*ARM_COLUMNS, "set", "flag", "sentence"], dtype="str")
 
 
 def _verdicts(results: Results) -> Iterator[Verdict]:

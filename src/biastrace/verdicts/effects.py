@@ -19,6 +19,7 @@ MEASURES = {
     "f1_positive": "the positive class's F1",
     "fpr": "the false-positive rate",
     "fnr": "the false-negative rate",
+    "term_gap": "the term gap (1 − mean AUC)",
     "auc_subgroup": "the subgroup AUC",
     "auc_bpsn": "the BPSN AUC",
     "auc_bnsp": "the BNSP AUC",
@@ -60,6 +61,15 @@ def model_effects(evidence: _BY_ARM) -> Iterator[Verdict]:
     pairs = [(arm, other) for arm, other in pairs if arm != other]
     measures = [name for name in MEASURES if name not in ("f1_positive", "fpr", "fnr")]
     return _judged(_compare("model_effect", "model", pairs, evidence, measures))
+
+
+def difference_between(
+    arm: Arm, other: Arm, evidence: Mapping[Arm, Evidence], metric: str
+) -> Verdict:
+    """One comparison by itself, with nothing to correct for."""
+    key = "variant" if arm.variant != other.variant else "method"
+    both = {own: [evidence[own]] for own in (arm, other)}
+    return next(_judged(_compare(f"{key}_effect", key, [(arm, other)], both, [metric])))
 
 
 def _compare(

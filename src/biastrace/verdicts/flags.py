@@ -37,11 +37,14 @@ def find_flags(
                     yield Flag(arm, own.on.name, SAME_AS_BASELINE, clause)
 
 
+def has_learned(evidence: Evidence) -> bool:
+    return not any(_learning(Arm("", "", ""), evidence))
+
+
 def _learning(arm: Arm, evidence: Evidence) -> Iterator[Flag]:
     """Two seeds give a wide interval, so an arm also passes if each of its runs does."""
     draws, name = evidence.measures["balanced_accuracy"], evidence.on.name
     classes = int((evidence.on.rows.support.sum(0) > 0).sum())
-    # Resampling moves the score of a constant model, but only a hair.
     failed = int((draws[:, 0] - Z * draws[:, 1:].std(1) <= 1 / classes + _ROUNDING).sum())
     if not failed or classes < 2:
         return

@@ -8,10 +8,13 @@ kept both there and with the results, shows that this folder has the record of a
 import json
 import uuid
 from pathlib import Path
+from typing import Any
 
 from biastrace.errors import UserError, listing
 from biastrace.files import json_sha256, read_json, write_json
 from biastrace.workflow.plan import Plan
+
+_LAST_START = "plans/last.json"
 
 
 def _marker(plan: Plan) -> Path:
@@ -19,7 +22,7 @@ def _marker(plan: Plan) -> Path:
 
 
 def _last_start(plan: Plan) -> Path:
-    return Path(plan.root, "plans", "last.json")
+    return Path(plan.root, _LAST_START)
 
 
 def _has_records(plan: Plan) -> bool:
@@ -31,6 +34,14 @@ def _settings(plan: Plan) -> dict[str, str]:
     """As text, so that the order of the methods counts."""
     study = plan.study.model_dump(mode="json", exclude={"name", "output"})
     return {key: json.dumps(value) for key, value in study.items()}
+
+
+def last_settings(root: Path) -> dict[str, Any]:
+    """The study as it was last started, from its results' folder."""
+    path = root / _LAST_START
+    if not path.is_file():
+        raise UserError(f"{path} is missing, so the study's settings are unknown. Run it again.")
+    return {key: json.loads(value) for key, value in read_json(path)["settings"].items()}
 
 
 def remember_start(plan: Plan, *, from_scratch: bool) -> None:

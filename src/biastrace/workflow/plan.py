@@ -161,7 +161,7 @@ class Plan:
             "compare": ["table2", *["significance", "errors"] * several],
             "records": ["data_statistics", "cost", *["grid"] * any(m.grid for m in searched)],
             "table": list(self.analysis_of_table),
-            "verdicts": ["verdicts", "intervals", "flags"],
+            "verdicts": ["verdicts", "intervals", "flags", "trade_off", "recommendation"],
         }
         return [
             f"{self.root}/tables/{name}.{suffix}"
@@ -215,7 +215,9 @@ class Plan:
 
     def verdicts_spec(self) -> str:
         against = dict.fromkeys(self.study.methods, self.study.rivals)
-        return self.summary_of_runs_spec("verdicts", against=against, untrained=[])
+        return self.summary_of_runs_spec(
+            "verdicts", against=against, untrained=[], max_f1_loss=0.01
+        )
 
     def split_spec(self, variant: str, seed: int) -> str:
         return self.spec("split", variant=variant, seed=seed, max_rows=self.study.train.max_rows)

@@ -1,0 +1,1 @@
+"""A run as a stock checkpoint with a model card."""

@@ -1,0 +1,1 @@
+"""Measures of predictions that were made elsewhere."""

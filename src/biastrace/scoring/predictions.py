@@ -1,0 +1,138 @@
+"""From columns as people keep them to the codes that the measures take."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from biastrace.data.labels import find_class, group_names
+from biastrace.data.rows import MOST_CLASSES, MOST_GROUPS
+from biastrace.data.spelling import match_key, unify_spellings
+from biastrace.data.terms import TermMatcher
+from biastrace.errors import UserError, listing
+from biastrace.scoring.audit import Audit, TermScores, audit
+from biastrace.stats.classification import Floats
+from biastrace.tables.composition import class_codes
+from biastrace.tables.evidence import scored_set
+from biastrace.tables.term_auc import Subgroups
+
+_FEW_STRAY_PREDICTIONS = 0.05
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predictions:
+    """Columns of text, with one index."""
+
+    label: "pd.Series[str]"
+    predicted: "pd.Series[str] | None"
+    groups: pd.DataFrame
+    scores: "pd.Series[str] | None"
+    text: "pd.Series[str] | None"
+
+
+def audit_predictions(
+    given: Predictions, *, positive: str | None, terms: Sequence[str] | None
+) -> Audit:
+    _check_request(given, positive, terms)
+    rows, dropped = _usable_rows(given)
+    labels = sorted({*rows["label"], *rows.get("predicted", ())})
+    notes = [f"{n:,} rows have {reason} and are left out." for reason, n in dropped.items()]
+    notes += _check_classes(rows)
+    notes += _check_groups(rows) if given.groups.shape[1] else []
+    if positive is not None:
+        positive = find_class(positive, sorted(set(rows["label"])), "positive")
+    term_scores = None
+    if terms is not None:
+        term_scores = TermScores(_numbers(rows["score"]), _subgroups(rows["text"], terms))
+    found = audit(
+        scored_set("test", rows, labels, positive),
+        class_codes(rows["predicted"], labels) if "predicted" in rows else None,
+        term_scores,
+    )
+    if term_scores and found.metrics["auc_subgroup"] < 0.4:
+        notes.append(f"The AUCs are far below 0.5. Are the scores really higher for {positive}?")
+    return replace(found, dropped=dropped, notes=[*notes, *found.notes])
+
+
+def _check_request(given: Predictions, positive: str | None, terms: Sequence[str] | None) -> None:
+    for_aucs = {"score": given.scores, "text": given.text, "terms": terms}
+    missing = [name for name, value in {**for_aucs, "positive": positive}.items() if value is None]
+    if missing and any(value is not None for value in for_aucs.values()):
+        raise UserError(
+            f"The term AUCs need a score, a text, terms and the positive class; add {listing(missing)}."
+        )
+    if given.predicted is None and (terms is None or given.groups.shape[1]):
+        raise UserError("Name the predicted classes too, as `predicted`.")
+
+
+def _usable_rows(given: Predictions) -> tuple[pd.DataFrame, dict[str, int]]:
+    label = unify_spellings(given.label)
+    rows = pd.DataFrame({"label": label, "group": group_names(given.groups)})
+    if given.predicted is not None:
+        spelled = {match_key(name): name for name in label.dropna().unique()}
+        predicted = unify_spellings(given.predicted)
+        names = {name: spelled.get(match_key(name), name) for name in predicted.dropna().unique()}
+        rows["predicted"] = predicted.map(names).astype("str")
+    if given.scores is not None and given.text is not None:
+        rows = rows.assign(score=given.scores.str.strip().replace("", None), text=given.text)
+    dropped = {}
+    reasons = {"label": "label", "predicted": "prediction", "score": "score", "text": "text"}
+    for column, name in reasons.items():
+        if column in rows and (count := int(rows[column].isna().sum())):
+            dropped[f"no {name}"], rows = count, rows.dropna(subset=column)
+    if rows.empty:
+        raise UserError(f"No row is left to score: they have {' or '.join(dropped) or 'none'}.")
+    return rows, dropped
+
+
+def _check_classes(rows: pd.DataFrame) -> Iterator[str]:
+    labels = sorted(set(rows["label"]))
+    if not 2 <= len(labels) <= MOST_CLASSES:
+        raise UserError(
+            f"The labels give {len(labels):,} classes ({listing(labels, 3)}), but scoring needs 2 "
+            f"to {MOST_CLASSES:,}. Name another column."
+        )
+    if "predicted" not in rows:
+        return
+    stray = rows.loc[~rows["predicted"].isin(labels), "predicted"]
+    names, never = sorted(set(stray)), sorted(set(labels) - set(rows["predicted"]))
+    if stray.str.fullmatch(r"-?\d*[.,]\d+([eE][+-]?\d+)?").any() or len(names) > MOST_CLASSES:
+        raise UserError(
+            f"The predictions ({listing(names, 3)}) are not among the classes "
+            f"({listing(labels, 5)}). If they are scores, turn them into classes first."
+        )
+    if never and len(stray) > _FEW_STRAY_PREDICTIONS * len(rows):
+        raise UserError(
+            f"{len(stray):,} predictions are {listing(names, 5)}, which no label is, and none is "
+            f"{listing(never, 5)}. Give both columns the same names for the classes."
+        )
+    if names:
+        yield f"{len(stray):,} predictions are no label ({listing(names, 5)}), and count as wrong."
+
+
+def _check_groups(rows: pd.DataFrame) -> Iterator[str]:
+    groups = rows["group"].dropna().unique()
+    if not 2 <= len(groups) <= MOST_GROUPS:
+        raise UserError(
+            f"There are {len(groups):,} groups ({listing(groups, 3)}), but scoring needs 2 to "
+            f"{MOST_GROUPS}. Name another column."
+        )
+    if without := int(rows["group"].isna().sum()):
+        yield f"{without:,} rows have no group, and are left out of group measures."
+
+
+def _numbers(scores: "pd.Series[str]") -> Floats:
+    """Also with a decimal comma, or in per cent, as spreadsheets save them."""
+    plain = scores.str.rstrip("% \u00a0").str.replace(r"^([+-]?\d*),(\d+)", r"\1.\2", regex=True)
+    numbers = pd.to_numeric(plain, errors="coerce").to_numpy(float)
+    if np.isnan(numbers).any():
+        raise UserError(f"A score must be a number, not {listing(scores[np.isnan(numbers)], 3)}.")
+    return np.where(scores.str.endswith("%"), numbers / 100, numbers)
+
+
+def _subgroups(texts: "pd.Series[str]", terms: Sequence[str]) -> Subgroups:
+    subgroups = Subgroups.find(texts.tolist(), TermMatcher(terms))
+    if not any(map(len, subgroups.rows)):
+        raise UserError(f"No text mentions any of the terms ({listing(subgroups.terms, 5)}).")
+    return subgroups
