@@ -16,6 +16,7 @@ Trial = Callable[[np.random.Generator], Iterable[Outcome]]
 
 _EVEN, _SKEWED, _RARE = Classifiers("even"), Classifiers("9:1"), Classifiers("rare")
 _BIASED = _RARE.but(gap=0.2, gap_between_seeds=0.04)
+_LARGER = Classifiers("6 classes", seeds=5)
 _CLEAR = _EVEN.but(gap=0.15, gap_between_seeds=0.03)
 
 
@@ -52,11 +53,11 @@ SCENARIOS: dict[str, Trial] = {
     "layer: planted weakly, 8 seeds": partial(trials.layer, seeds=8, size=2.0),
     "head: fair, rare classes": partial(trials.heads, runs=_RARE, planted="none"),
     "head: gap in no head, 9:1": partial(trials.heads, runs=_SKEWED.but(gap=0.2), planted="none"),
-    "head: another in each seed": partial(trials.heads, runs=_CLEAR, planted="any"),
-    "head: the same in 5 seeds": partial(trials.heads, runs=_CLEAR.but(seeds=5), planted="same"),
+    "head: another in each seed": partial(trials.heads, runs=_EVEN.but(gap=0.15), planted="any"),
+    "head: the same in 5 seeds": partial(trials.heads, runs=_EVEN.but(gap=0.15, seeds=5), planted="same"),
     "amplitude: fair, rare classes": partial(trials.amplitude, runs=_RARE, swing=0.0),
     "amplitude: same gap in every head": partial(trials.amplitude, runs=_BIASED, swing=0.0),
-    "amplitude: rare classes swing by 0.6": partial(trials.amplitude, runs=_RARE, swing=0.6),
+    "amplitude: rare classes swing by 0.4": partial(trials.amplitude, runs=_LARGER, swing=0.4),
 }
 
 

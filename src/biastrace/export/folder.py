@@ -122,7 +122,7 @@ def _audits(
 
 
 def _made_by(model: StockModel, predictions: pd.DataFrame, rows: Path, precision: str) -> bool:
-    """Half of the rows checked are the least certain ones, where another model would differ most."""
+    """Half of the rows checked are the least certain, where another model would differ most."""
     stored = np.stack(predictions["probabilities"].to_list())
     by_doubt = np.argsort(stored.max(1))
     spaced = by_doubt[:: max(1, 2 * len(stored) // _ROWS_CHECKED)]

@@ -103,7 +103,7 @@ def _head_lines(rows: pd.DataFrame) -> Iterator[Line]:
         (line,) = _lines(best)
         if seeds > 1:
             counts = Counter(zip(found["layer"], found["head"], strict=True)).most_common(3)
-            heads = "; ".join(f"head {head} of layer {layer} in {n}" for (layer, head), n in counts)
+            heads = "; ".join(f"head {h} of layer {layer}: {n}" for (layer, h), n in counts)
             summary = f"A head is confirmed in {found['seed'].nunique()} of {seeds} seeds"
             largest = f"The largest fall is in seed {best['seed'].iloc[0]}. {line.sentence}"
             line = line._replace(sentence=f"{summary}{f' ({heads})' if heads else ''}. {largest}")
@@ -124,7 +124,7 @@ _QUESTIONS: dict[str, tuple[str, Callable[[pd.DataFrame], Iterator[Line]]]] = {
 
 def questions(verdicts: pd.DataFrame) -> list[Question]:
     keys = [key for key in ARM_COLUMNS if verdicts[key].nunique() > 1] or ["model"]
-    found = []
+    verdicts, found = verdicts.astype(dict.fromkeys(["seed", "layer", "head"], "Int64")), []
     for name, (title, lines_of) in _QUESTIONS.items():
         rows = verdicts[verdicts["question"] == name]
         if len(rows):

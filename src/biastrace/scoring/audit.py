@@ -54,7 +54,8 @@ def audit(on: ScoredSet, predicted: Codes | None, terms: TermScores | None = Non
     """Without `predicted`, the term AUCs alone."""
     evidence = gather(on, {0: on.rows.true if predicted is None else predicted}, fixed=True)
     classes: dict[str, Any] = {"label": on.labels, "rows": on.rows.support.sum(0)}
-    metrics, flags = {}, []
+    metrics: dict[str, float] = {}
+    flags = []
     if predicted is None:
         evidence.measures.clear()
     else:

@@ -60,7 +60,7 @@ def _check_request(given: Predictions, positive: str | None, terms: Sequence[str
     missing = [name for name, value in {**for_aucs, "positive": positive}.items() if value is None]
     if missing and any(value is not None for value in for_aucs.values()):
         raise UserError(
-            f"The term AUCs need a score, a text, terms and the positive class; add {listing(missing)}."
+            f"The term AUCs need a score, a text, terms and a positive; add {listing(missing)}."
         )
     if given.predicted is None and (terms is None or given.groups.shape[1]):
         raise UserError("Name the predicted classes too, as `predicted`.")

@@ -41,7 +41,7 @@ def head_agreement(validation: Floats, test: Floats) -> Agreement:
     redrawn = [_between_seeds(_top_weighted(effects + noise)) for noise in noises]
     left_out = [_between_seeds(np.delete(scores, seed, 1)) for seed in range(seeds)]
     spread = Spread(
-        float(np.mean((np.array(redrawn) - observed) ** 2)),
+        float(np.var(redrawn)),
         [SeedPart(seeds, (seeds - 1) * float(np.var(left_out)))],
     )
     by_interval = spread.p_value(observed) / 2 if observed > 0 else 1.0

@@ -58,6 +58,8 @@ class AblationEvidence:
     """Of weighted F1 with EO over the removed heads."""
     rows: int
     heads: int
+    thinnest: Floats
+    """The rows of each class's smallest group."""
 
     @property
     def defined(self) -> Floats:
@@ -89,6 +91,7 @@ def gather_ablations(rows: GroupedRows, by_seed: Iterable[Sequence[Codes]]) -> A
         correlation=correlation if len(heads) >= _FEWEST_POINTS else None,
         rows=len(rows.true),
         heads=len(heads),
+        thinnest=np.where(rows.support[:-1] > 0, rows.support[:-1], len(rows.true)).min(0),
     )
 
 
@@ -115,7 +118,7 @@ def _tests(
 ) -> Iterator[tuple[Verdict, Spread, int]]:
     statistics: dict[str, Draws | None] = {}
     for column in _ENDS:
-        weights = _trend_weights(composition[column].to_numpy(), evidence.defined)
+        weights = _trend_weights(composition[column].to_numpy(), evidence.defined * evidence.thinnest)
         trend = None if weights is None else evidence.amplitude.weighted(weights)
         statistics[f"trend_{column}"] = trend
     if evidence.correlation:
@@ -144,14 +147,17 @@ def _tests(
         yield row, spread, evidence.rows
 
 
-def _trend_weights(values: Floats, defined: Floats) -> Floats | None:
-    """Those of a line's rise over the ranks, from the class with the largest value to the least."""
-    used = defined > 0
+def _trend_weights(values: Floats, rows: Floats) -> Floats | None:
+    """Those of a line's rise over the ranks, from the class with the largest value to the least.
+
+    A class counts by its `rows`, or the noise of the tiniest would drown any trend.
+    """
+    used = rows > 0
     if used.sum() < _FEWEST_POINTS or np.ptp(values[used]) == 0:
         return None
-    ranks = rankdata(-values[used])
-    centred, weights = (ranks - ranks.mean()) / np.ptp(ranks), np.zeros(len(values))
-    weights[used] = centred / (centred @ centred)
+    ranks, weights = rankdata(-values[used]), np.zeros(len(values))
+    centred = (ranks - np.average(ranks, weights=rows[used])) / np.ptp(ranks)
+    weights[used] = rows[used] * centred / (rows[used] @ centred**2)
     return weights
 
 

@@ -61,7 +61,7 @@ class Contest:
 
 
 def baselines(arms: Sequence[Arm]) -> dict[Arm, list[Arm]]:
-    """Each model's run of the first method, with its alternatives and those that have no such run."""
+    """Each model's first method, with that model's other arms and those of models without it."""
     own = sorted(
         (arm for arm in arms if arm.method == arms[0].method),
         key=lambda arm: _AS_THE_DATA_IS.index(arm.variant),
