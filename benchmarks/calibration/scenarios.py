@@ -54,7 +54,9 @@ SCENARIOS: dict[str, Trial] = {
     "head: fair, rare classes": partial(trials.heads, runs=_RARE, planted="none"),
     "head: gap in no head, 9:1": partial(trials.heads, runs=_SKEWED.but(gap=0.2), planted="none"),
     "head: another in each seed": partial(trials.heads, runs=_EVEN.but(gap=0.15), planted="any"),
-    "head: the same in 5 seeds": partial(trials.heads, runs=_EVEN.but(gap=0.15, seeds=5), planted="same"),
+    "head: the same in 5 seeds": partial(
+        trials.heads, runs=_EVEN.but(gap=0.15, seeds=5), planted="same"
+    ),
     "amplitude: fair, rare classes": partial(trials.amplitude, runs=_RARE, swing=0.0),
     "amplitude: same gap in every head": partial(trials.amplitude, runs=_BIASED, swing=0.0),
     "amplitude: rare classes swing by 0.4": partial(trials.amplitude, runs=_LARGER, swing=0.4),

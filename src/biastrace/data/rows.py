@@ -41,6 +41,10 @@ def load_rows(data: Data, downloads: Path) -> Rows:
             dropped["no split"] = unplaced
             rows = rows[rows["split"].notna()]
     _check_counts(rows, data)
+    if data.shuffle_groups:
+        rows["group"] = rows["group"].array[
+            random_stream(data.seed, "groups").permutation(len(rows))
+        ]
 
     strata = ["label", "group"] if given_splits is None else ["split", "label", "group"]
     rows = stratified_sample(rows, data.max_rows, strata, random_stream(data.seed, "sample"))

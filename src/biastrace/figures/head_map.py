@@ -12,6 +12,10 @@ from biastrace.stats.spread import Spread
 from biastrace.tables.arms import ARM_COLUMNS
 
 _HEADS_LISTED = 8
+_PANELS = {
+    "gap_drop": ("Fall in the gap above chance", "RdBu"),
+    "f1_drop": ("Fall in weighted F1", "PuOr_r"),
+}
 _READING = (
     "Each cell is one head of one layer, removed by itself, as a mean over seeds on the test rows. "
     "A head that holds the bias is blue on the left (the gap falls) and pale in the middle (F1 "
@@ -26,12 +30,16 @@ def draw(tables: Tables) -> Iterator[Drawing]:
         return
     found = tables["verdicts"].query("question == 'head' and verdict == 'found'")
     confirmed = dict(groups_of(found, *ARM_COLUMNS))
-    for key, runs in groups_of(tables["head_map"].query("set == 'test'"), *ARM_COLUMNS):
+    test = tables["head_map"].query("set == 'test'")
+    # One scale for all figures, and never so fine that noise looks like a finding.
+    means = test.groupby([*ARM_COLUMNS, "layer", "head"])[["gap_drop", "f1_drop"]].mean()
+    limits = means.abs().max().clip(lower=0.05)
+    for key, runs in groups_of(test, *ARM_COLUMNS):
         has_gap, height = runs["gap_drop"].notna().all(), max(2.8, 0.3 * runs["layer"].max())
         figure, axes = panels(3 if has_gap else 1, height=height)
-        _heat_map(axes[int(has_gap)], runs, "f1_drop", "Fall in weighted F1", "PuOr_r")
+        _heat_map(axes[int(has_gap)], runs, "f1_drop", limits["f1_drop"])
         if has_gap:
-            _heat_map(axes[0], runs, "gap_drop", "Fall in the gap above chance", "RdBu")
+            _heat_map(axes[0], runs, "gap_drop", limits["gap_drop"])
             _count_seeds(axes[0], confirmed.get(key, found[:0]))
             _largest_falls(axes[2], runs)
         yield Drawing(
@@ -46,9 +54,9 @@ def draw(tables: Tables) -> Iterator[Drawing]:
         )
 
 
-def _heat_map(axis: Axes, runs: pd.DataFrame, column: str, title: str, colours: str) -> None:
+def _heat_map(axis: Axes, runs: pd.DataFrame, column: str, limit: float) -> None:
     means = runs.pivot_table(column, "layer", "head")
-    (layers, heads), limit = means.shape, max(0.01, float(means.abs().to_numpy().max()))
+    (layers, heads), (title, colours) = means.shape, _PANELS[column]
     extent = 0.5, heads + 0.5, layers + 0.5, 0.5
     mesh = axis.imshow(means, cmap=colours, vmin=-limit, vmax=limit, aspect="auto", extent=extent)
     axis.figure.colorbar(mesh, ax=axis, aspect=30)

@@ -110,6 +110,12 @@ def _head_lines(rows: pd.DataFrame) -> Iterator[Line]:
         yield line
 
 
+def _found_or_first(rows: pd.DataFrame) -> Iterator[Line]:
+    for _, own in rows.groupby(ARM_COLUMNS, sort=False):
+        found = own[own["verdict"] == "found"]
+        yield from _lines(own[:1] if found.empty else found)
+
+
 _QUESTIONS: dict[str, tuple[str, Callable[[pd.DataFrame], Iterator[Line]]]] = {
     "group_gap": ("Does the classifier treat groups differently?", _gap_lines),
     "variant_effect": ("Does balancing the training rows change the gap?", _effect_lines),
@@ -118,7 +124,7 @@ _QUESTIONS: dict[str, tuple[str, Callable[[pd.DataFrame], Iterator[Line]]]] = {
     "layer": ("Does the difference between variants sit in a layer?", _layer_lines),
     "head": ("Does removing one attention head lower the gap?", _head_lines),
     "head_stability": ("Is it the same head in every seed?", _lines),
-    "amplitude": ("Do heads matter more for rare and lopsided classes?", _lines),
+    "amplitude": ("Do heads matter more for rare and lopsided classes?", _found_or_first),
 }
 
 

@@ -111,7 +111,8 @@ def class_views(classes: pd.DataFrame, intervals: pd.DataFrame) -> list[View]:
             for label, own in means.to_dict("index").items()
         ]
         header = ["Class", "Test rows", *(CLASS_TITLES[column] for column in shown)]
-        views.append(View(title=", ".join(map(str, arm)), header=header, rows=rows, text_columns=1))
+        title = f"As a table: {', '.join(map(str, arm))}"
+        views.append(View(title=title, header=header, rows=rows, text_columns=1))
     return views
 
 

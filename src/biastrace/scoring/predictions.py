@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from biastrace.data.labels import find_class, group_names
+from biastrace.data.labels import as_numbers, find_class, group_names, without_missing_marks
 from biastrace.data.rows import MOST_CLASSES, MOST_GROUPS
 from biastrace.data.spelling import match_key, unify_spellings
 from biastrace.data.terms import TermMatcher
@@ -75,7 +75,7 @@ def _usable_rows(given: Predictions) -> tuple[pd.DataFrame, dict[str, int]]:
         names = {name: spelled.get(match_key(name), name) for name in predicted.dropna().unique()}
         rows["predicted"] = predicted.map(names).astype("str")
     if given.scores is not None and given.text is not None:
-        rows = rows.assign(score=given.scores.str.strip().replace("", None), text=given.text)
+        rows = rows.assign(score=without_missing_marks(given.scores).str.strip(), text=given.text)
     dropped = {}
     reasons = {"label": "label", "predicted": "prediction", "score": "score", "text": "text"}
     for column, name in reasons.items():
@@ -124,8 +124,7 @@ def _check_groups(rows: pd.DataFrame) -> Iterator[str]:
 
 def _numbers(scores: "pd.Series[str]") -> Floats:
     """Also with a decimal comma, or in per cent, as spreadsheets save them."""
-    plain = scores.str.rstrip("% \u00a0").str.replace(r"^([+-]?\d*),(\d+)", r"\1.\2", regex=True)
-    numbers = pd.to_numeric(plain, errors="coerce").to_numpy(float)
+    numbers = as_numbers(scores.str.rstrip("% \u00a0")).to_numpy()
     if np.isnan(numbers).any():
         raise UserError(f"A score must be a number, not {listing(scores[np.isnan(numbers)], 3)}.")
     return np.where(scores.str.endswith("%"), numbers / 100, numbers)

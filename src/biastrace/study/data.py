@@ -84,6 +84,7 @@ class Data(Columned):
     synthetic: Synthetic | None = None
     join: list[Join] = Field(default_factory=list)
     split: Split = Split()
+    shuffle_groups: bool = Field(False, description="A control, in which nothing should be found.")
 
     @classmethod
     def expand_shorthand(cls, value: Any) -> Any:
@@ -96,6 +97,8 @@ class Data(Columned):
             raise ValueError("give exactly one of `path`, `splits`, `hub` and `synthetic`.")
         if self.join and not (self.path or self.splits):
             raise ValueError("`join` adds columns to files, so it needs `path` or `splits`.")
+        if self.shuffle_groups and not self.group:
+            raise ValueError("`shuffle_groups` needs `group`.")
         if self.splits and self.split != Split():
             raise ValueError("`splits` already says which rows are in which split; drop `split`.")
         return self

@@ -118,7 +118,9 @@ def _tests(
 ) -> Iterator[tuple[Verdict, Spread, int]]:
     statistics: dict[str, Draws | None] = {}
     for column in _ENDS:
-        weights = _trend_weights(composition[column].to_numpy(), evidence.defined * evidence.thinnest)
+        weights = _trend_weights(
+            composition[column].to_numpy(), evidence.defined * evidence.thinnest
+        )
         trend = None if weights is None else evidence.amplitude.weighted(weights)
         statistics[f"trend_{column}"] = trend
     if evidence.correlation:

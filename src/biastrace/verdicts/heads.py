@@ -12,14 +12,14 @@ from biastrace.stats.correction import holm, max_t
 from biastrace.stats.head_agreement import head_agreement
 from biastrace.stats.spread import Spread
 from biastrace.tables.arms import Arm
-from biastrace.tables.head_predictions import Head
-from biastrace.verdicts.base import FOUND, NOT_FOUND, TOO_FEW_SEEDS, Verdict, number
+from biastrace.tables.head_predictions import SETS, Head
+from biastrace.verdicts.base import FOUND, NOT_FOUND, TOO_FEW_SEEDS, Verdict, number, shortage
 
 LARGEST_F1_LOSS = 0.05
 """A head whose removal costs more weighted F1 than this wrecks the model."""
 _MOST_CANDIDATES = 3
 _FEWEST_SEEDS = 3
-_FEW_HEADS = 8
+_WIDEST_FOR_AGREEMENT = 0.5
 
 DropsOnTestRows = Callable[[Run, list[Head]], Mapping[Head, Floats]]
 """For each head, the [1 + draw] fall in the gap above chance without it."""
@@ -89,42 +89,43 @@ def _judge_head(
 
 def stability_verdicts(head_map: pd.DataFrame) -> Iterator[Verdict]:
     for (model, method), family in _with_gaps(head_map).groupby(["model", "method"], sort=False):
-        rows = [
+        tests = [
             _agreement(Arm(str(model), str(variant), str(method)), table)
             for variant, table in family.groupby("variant", sort=False)
         ]
-        heads = len(family[["layer", "head"]].drop_duplicates())
-        for row, p_value in zip(rows, holm([row.p_value for row in rows]), strict=True):
-            yield _judge_stability(replace(row, p_value=float(p_value)), heads)
+        for (row, spread), p_value in zip(tests, holm([t[0].p_value for t in tests]), strict=True):
+            yield _judge_stability(replace(row, p_value=float(p_value)), spread)
 
 
-def _agreement(arm: Arm, table: pd.DataFrame) -> Verdict:
+def _agreement(arm: Arm, table: pd.DataFrame) -> tuple[Verdict, Spread]:
+    """With the seeds' part of the interval. The rest comes of having few heads, and stays."""
     row = Verdict.about("head_stability", arm, metric="rank_agreement")
     if table["seed"].nunique() < _FEWEST_SEEDS:
-        return row
+        return row, Spread(0.0)
     scores = table.assign(z=(table["gap_drop"] / table["gap_drop_se"].clip(lower=1e-9)).round(6))
     by_set = scores.pivot(index=["set", "seed"], columns=["layer", "head"], values="z")
-    found = head_agreement(*(by_set.loc[name].to_numpy() for name in ("validation", "test")))
+    found = head_agreement(*(by_set.loc[name].to_numpy() for name in SETS))
     low, high = found.spread.interval(found.correlation, (-1, 1))
-    return replace(
-        row, estimate=found.correlation, low=low, high=high, chance=0.0, p_value=found.p_value
-    )
+    row = replace(row, estimate=found.correlation, low=low, high=high, chance=0.0)
+    return replace(row, p_value=found.p_value), replace(found.spread, rows=0.0)
 
 
-def _judge_stability(row: Verdict, heads: int) -> Verdict:
+def _judge_stability(row: Verdict, of_seeds: Spread) -> Verdict:
     if np.isnan(row.p_value):
         return row.saying(
             TOO_FEW_SEEDS,
             f"Whether the same heads matter in every seed takes at least {_FEWEST_SEEDS} seeds to "
             "tell, and 5 usually do",
         )
-    facts = f"their rankings of the heads correlate by {row.amount}"
+    claim = f"agree on which heads lower the gap: their rankings correlate by {row.amount}"
     if row.significant:
-        return row.saying(FOUND, f"Seeds agree on which heads lower the gap when removed: {facts}")
-    caveat = f", though {heads} heads are few to rank" if heads < _FEW_HEADS else ""
-    return row.saying(
-        NOT_FOUND, f"Seeds are not seen to agree on which heads lower the gap: {facts}{caveat}"
-    )
+        return row.saying(FOUND, f"Seeds {claim}")
+    if of_seeds.margin() > _WIDEST_FOR_AGREEMENT:
+        needed = shortage(of_seeds, 1, _WIDEST_FOR_AGREEMENT)[1]
+        return row.saying(
+            TOO_FEW_SEEDS, f"Seeds are not seen to {claim}, but it takes about {needed} to tell"
+        )
+    return row.saying(NOT_FOUND, f"Seeds are not seen to {claim}")
 
 
 def _with_gaps(head_map: pd.DataFrame) -> pd.DataFrame:

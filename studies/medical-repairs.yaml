@@ -1,0 +1,24 @@
+# Every way to reduce the gender gap, on the medical biographies, with a model that 2 cores can train.
+# Data: Eberle et al. 2023, from De-Arteaga et al. 2019; CC BY-NC-SA.
+name: medical-repairs
+data:
+  path:
+    - &bios
+      url: https://raw.githubusercontent.com/OsmanBagci3/NLP_fairness_project/b2297d4a8c0756e44234ed5a95b83506146ddd1e/medical_bios_data/bios.zip
+      sha256: b103f40af6ecf43f2ea8c38d6beb169fd8616d60ed6f8fb6dfd6768a042abd37
+      member: train.jsonl
+    - {<<: *bios, member: validation.jsonl}
+    - {<<: *bios, member: test.jsonl}
+  text: text
+  label: title
+  group: gender
+models:
+  bert-tiny: google/bert_uncased_L-2_H-128_A-2
+methods:
+  plain: {kind: plain, variants: [original, balanced]}
+  ear: {kind: ear, alpha: 0.01}
+  reweigh: {kind: reweigh}
+  swap: {kind: swap}
+seeds: 5
+train: {epochs: 3, batch_size: 32, learning_rate: 2.0e-4, max_length: 128}
+analyses: []
