@@ -8,7 +8,7 @@ import pandas as pd
 
 from biastrace.data.labels import as_numbers, find_class, group_names, without_missing_marks
 from biastrace.data.rows import MOST_CLASSES, MOST_GROUPS
-from biastrace.data.spelling import match_key, unify_spellings
+from biastrace.data.spelling import MISSING_MARKS, match_key, unify_spellings
 from biastrace.data.terms import TermMatcher
 from biastrace.errors import UserError, listing
 from biastrace.scoring.audit import Audit, TermScores, audit
@@ -118,6 +118,9 @@ def _check_groups(rows: pd.DataFrame) -> Iterator[str]:
             f"There are {len(groups):,} groups ({listing(groups, 3)}), but scoring needs 2 to "
             f"{MOST_GROUPS}. Name another column."
         )
+    for name in sorted(groups):
+        if match_key(name) in MISSING_MARKS:
+            yield f"{name!r} is read as a group. If it means none, leave those cells empty."
     if without := int(rows["group"].isna().sum()):
         yield f"{without:,} rows have no group, and are left out of group measures."
 

@@ -18,7 +18,7 @@ from biastrace.errors import suggest
 from biastrace.methods.base import Method, method_class
 from biastrace.methods.registry import KINDS
 from biastrace.runs import NO_MODEL, Run
-from biastrace.study.base import Count, Name, Section, Text, Whole, as_list, distinct
+from biastrace.study.base import Amount, Count, Name, Section, Text, Whole, as_list, distinct
 from biastrace.study.data import Data, TestSet
 from biastrace.study.reporting import Cost, SelectionBias
 from biastrace.study.sources import ModelSource
@@ -99,6 +99,7 @@ class Study(Section):
     compare_with: Annotated[
         list[Name], Field(max_length=3), BeforeValidator(as_list), AfterValidator(distinct)
     ] = Field([])
+    max_f1_loss: Annotated[Amount, Field(le=1)] = 0.01
     show_texts: bool = False
     cost: Cost = Cost()
 

@@ -216,7 +216,7 @@ class Plan:
     def verdicts_spec(self) -> str:
         against = dict.fromkeys(self.study.methods, self.study.rivals)
         return self.summary_of_runs_spec(
-            "verdicts", against=against, untrained=[], max_f1_loss=0.01
+            "verdicts", against=against, untrained=[], max_f1_loss=self.study.max_f1_loss
         )
 
     def split_spec(self, variant: str, seed: int) -> str:
