@@ -87,11 +87,11 @@ def test_it_opens_with_the_findings_and_needs_no_network(seen):
     )
     assert seen["overflow"] <= 0
     assert min(seen["captions"]) > 80
-    assert "The choice is better" in seen["text"]
+    assert "Recommended: better" in seen["text"]
 
 
 def test_a_constant_model_does_not_pass_for_fair(seen):
-    assert re.search(r"No evidence\s+none, majority\. .*has learned nothing", seen["text"])
+    assert re.search(r"No evidence\s+majority\. .*has learned nothing", seen["text"])
 
 
 def test_names_stay_text(seen, study):

@@ -62,3 +62,11 @@ def test_auc_influence_gives_the_spread_of_a_plain_bootstrap():
     variances, influence = auc_influence(scores, positive=positive, subgroups=subgroups)
     assert_allclose(variances**0.5, plain.std(0), rtol=0.12)
     assert_allclose(ROWS.shifts(influence)[:, 1:].std(1), plain.mean(1).std(0), rtol=0.12)
+
+
+def test_a_tiny_class_that_is_never_predicted_has_no_f1_in_any_draw():
+    true = np.repeat([0, 1], [200, 2])
+    rows = GroupedRows(true=true, group=np.zeros(202, int), classes=2)
+    totals = rows.totals_of(rows.resampled(np.zeros(202, int)))
+    assert not totals["hits"][:, 1].any()
+    assert totals["support"][:, 1].std() > 0

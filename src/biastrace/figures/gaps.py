@@ -17,12 +17,11 @@ from biastrace.figures.canvas import (
 from biastrace.figures.classes import classes_by_ratio
 from biastrace.figures.intervals import (
     INTERVALS,
-    arm_names,
     chance_marks,
     marks,
     of_classes,
 )
-from biastrace.tables.arms import ARM_COLUMNS
+from biastrace.tables.arms import ARM_COLUMNS, arm_names
 from biastrace.tables.intervals import overall
 
 _MOST_GROUPS_BY_CLASS = 7
@@ -39,7 +38,7 @@ def draw_overview(tables: Tables) -> Iterator[Drawing]:
         marks(axes[1], accuracy, name="mean", **look(0))
         axes[0].set(xlabel="gap between groups (EO)", xlim=(0, None))
         axes[1].set(xlabel="balanced accuracy")
-        name_rows(axes[0], arm_names(gaps, ARM_COLUMNS))
+        name_rows(axes[0], arm_names(gaps))
         add_legend(figure)
         yield Drawing(
             name=f"gaps.{name}",

@@ -35,9 +35,3 @@ def of_classes(intervals: pd.DataFrame, metric: str, labels: Sequence[str]) -> p
     """One arm's rows for each of `labels`, blank where undefined."""
     own = intervals[(intervals["metric"] == metric) & intervals["label"].notna()]
     return own.set_index("label").reindex(list(labels))
-
-
-def arm_names(table: pd.DataFrame, columns: Sequence[str]) -> list[str]:
-    """For each row, its values in those columns that tell the rows apart."""
-    varying = [column for column in columns if table[column].nunique() > 1] or columns[-1:]
-    return [", ".join(row) for row in table[list(varying)].itertuples(index=False)]

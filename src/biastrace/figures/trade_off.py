@@ -6,8 +6,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from biastrace.figures.canvas import GREY, Drawing, Tables, groups_of, look, panels, shorten
-from biastrace.figures.intervals import INTERVALS, arm_names
-from biastrace.tables.arms import ARM_COLUMNS
+from biastrace.figures.intervals import INTERVALS
+from biastrace.tables.arms import arm_names
 
 _GAPS = {"eo_excess": "gap above chance (EO excess)", "term_gap": "term gap (1 − mean AUC)"}
 _CHANCE = {"eo_excess": 0.0, "term_gap": 0.5}
@@ -28,13 +28,13 @@ def draw(tables: Tables) -> Iterator[Drawing]:
         is_baseline = points["variant"].eq(points["baseline_variant"])
         is_baseline &= points["method"].eq(points["baseline_method"])
         least = points.loc[is_baseline, "f1"].iloc[0] - advice[key]["max_f1_loss"].iloc[0]
-        _draw_points(axis, points.assign(name=arm_names(points, ARM_COLUMNS)))
+        _draw_points(axis, points.assign(name=arm_names(points)))
         front = points[points["pareto"]].sort_values("gap")
         axis.step(front["gap"], front["f1"], where="post", color=GREY, lw=2.5, alpha=0.4, zorder=1)
         axis.axhline(least, color=GREY, linestyle="--", linewidth=1)
         axis.axvline(_CHANCE[metric], color=GREY, linestyle=":", linewidth=1)
         axis.set(xlabel=f"{_GAPS[metric]} on {set_name}", ylabel="weighted F1 on test")
-        figure.legend(loc="outside right center")
+        axis.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
         yield Drawing(
             name=f"trade_off.{model}.{set_name}.{metric}",
             section="trade_off",

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from biastrace.report.views import UNDEFINED, View
-from biastrace.tables.arms import ARM_COLUMNS
+from biastrace.tables.arms import ARM_COLUMNS, arm_names
 
 _MOST_LINES = 6
 _WORDS = {
@@ -129,13 +129,13 @@ _QUESTIONS: dict[str, tuple[str, Callable[[pd.DataFrame], Iterator[Line]]]] = {
 
 
 def questions(verdicts: pd.DataFrame) -> list[Question]:
-    keys = [key for key in ARM_COLUMNS if verdicts[key].nunique() > 1] or ["model"]
-    verdicts, found = verdicts.astype(dict.fromkeys(["seed", "layer", "head"], "Int64")), []
+    verdicts = verdicts.astype(dict.fromkeys(["seed", "layer", "head"], "Int64"))
+    verdicts, found = verdicts.assign(subject=arm_names(verdicts)), []
     for name, (title, lines_of) in _QUESTIONS.items():
         rows = verdicts[verdicts["question"] == name]
         if len(rows):
-            columns = [*keys, *["set"] * (rows["set"].nunique() > 1)]
-            rows = rows.assign(subject=[", ".join(row) for row in rows[columns].to_numpy()])
+            if rows["set"].nunique() > 1:
+                rows = rows.assign(subject=rows["subject"] + " on " + rows["set"])
             lines = list(lines_of(rows))
             if len(lines) > _MOST_LINES and name != "group_gap":
                 lines.sort(key=lambda line: line.word != "Found")

@@ -66,6 +66,12 @@ class RowDraws:
             counts += (changes @ self._weights[rows].astype(np.float32)).reshape(counts.shape)
         return counts
 
+    @cached_property
+    def resampled_support(self) -> Counts:
+        """[1 + draw, class] rows drawn."""
+        own = (self._weights[self.true == label] for label in range(self.classes))
+        return np.stack([weights.sum(0, dtype=np.int64) for weights in own], 1)
+
     def shifts(self, influence: Floats) -> Floats:
         """[..., 1 + draw]: how resampling moves statistics with these [..., row] influences."""
         moved = np.zeros((*influence.shape[:-1], 1 + self.draws))

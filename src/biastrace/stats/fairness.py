@@ -70,9 +70,9 @@ class GroupedRows(RowDraws):
         return Gaps(of_misses.T, of_false_alarms.T)
 
     def totals_of(self, counts: Counts) -> dict[str, Counts]:
-        """[draw, class] hits, rows and predictions of each class."""
+        """[draw, class] hits, rows and predictions of each class, as observed or resampled."""
         misses, false_alarms = counts.sum(0).transpose(0, 2, 1)
-        support = np.broadcast_to(self.support.sum(0), misses.shape)
+        support = self.resampled_support if len(misses) > 1 else self.support.sum(0)[None]
         hits = support - misses
         return {"hits": hits, "support": support, "predicted": hits + false_alarms}
 

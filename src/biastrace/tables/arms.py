@@ -5,7 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from biastrace.runs import Run
+import pandas as pd
+
+from biastrace.runs import NO_MODEL, Run
 
 ARM_COLUMNS = ["model", "variant", "method"]
 
@@ -45,3 +47,10 @@ def variant_pairs(arms: Collection[Arm]) -> list[tuple[Arm, Arm]]:
         if reference != arm and reference in arms:
             pairs.append((reference, arm))
     return pairs
+
+
+def arm_names(table: pd.DataFrame) -> list[str]:
+    """For each row, as much of its model, variant and method as tells the rows apart."""
+    arms = table.assign(model=table["model"].mask(table["model"] == NO_MODEL))
+    varying = [column for column in ARM_COLUMNS if arms[column].nunique() > 1 or column == "method"]
+    return [", ".join(filter(pd.notna, row)) for row in arms[varying].to_numpy()]

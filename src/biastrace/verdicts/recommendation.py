@@ -144,13 +144,14 @@ def _choice(contest: Contest, chosen: Arm | None) -> str:
     if chosen == baseline:
         return f"Keep {baseline.method}. {budget} no other method lowers {measure} ({old})."
     return (
-        f"The choice is {name_of(chosen, baseline)}. {budget} it does best by {measure}: {new} "
+        f"Recommended: {name_of(chosen, baseline)}. {budget} it does best by {measure}: {new} "
         f"against {old} for {baseline.method}."
     )
 
 
 def _test_result(contest: Contest, gap: Verdict, f1: Verdict) -> Iterator[str]:
-    subject = f"On the set {gap.set}, {MEASURES[contest.metric]} changes by"
+    rows = "the test rows" if gap.set == "test" else f"the set {gap.set}"
+    subject = f"On {rows}, {MEASURES[contest.metric]} changes by"
     if np.isnan(gap.low):
         yield f"{subject} {number(gap.estimate)}, which one seed cannot confirm: 5 usually do."
         return
