@@ -22,7 +22,8 @@ LABELS = ["<img src=x onerror=hacked=1>", "</script><script>hacked=1</script>", 
 GROUPS = ["_f & old", "f & <b>young</b>", "m & old", "@m & young"]
 OBSERVE = """<script>
 const seen = {hacked: typeof hacked != "undefined", errors};
-const table = [...document.querySelectorAll("table")].find(t => t.caption?.innerText == "Set: test");
+const tables = [...document.querySelectorAll("table")];
+const table = tables.find(one => one.caption?.innerText == "Set: test");
 const header = name => [...table.tHead.rows[0].cells].find(cell => cell.innerText.trim() == name);
 const methods = () => [...table.tBodies[0].rows].map(row => row.cells[2].innerText);
 const click = name => { header(name).querySelector("button").click(); return methods(); };
