@@ -5,6 +5,7 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - concept-erasure==0.2.4
       - filelock==4.7.0
       - huggingface_hub==2.8.0
       - numpy==2.4.6

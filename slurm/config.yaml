@@ -11,6 +11,8 @@ set-resources:
     slurm_partition: gpu
     gpu: 1
     # gpu_model: a100
+  adopt: *model_job
+  repair: *model_job
   predict: *model_job
   predict_test_set: *model_job
   dump: *model_job

@@ -1,6 +1,6 @@
 """The whole study file, and the runs that it asks for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -15,8 +15,10 @@ from pydantic import (
 
 from biastrace.analyses.registry import ANALYSES
 from biastrace.errors import suggest
+from biastrace.methods.as_is import AsIs
 from biastrace.methods.base import Method, method_class
 from biastrace.methods.registry import KINDS
+from biastrace.methods.repair import Repair
 from biastrace.runs import NO_MODEL, Run
 from biastrace.study.base import Amount, Count, Name, Section, Text, Whole, as_list, distinct
 from biastrace.study.data import Data, TestSet
@@ -104,6 +106,35 @@ class Study(Section):
     cost: Cost = Cost()
 
     @model_validator(mode="after")
+    def _check_repairs(self) -> Self:
+        """First, since the other checks follow a repair to its base."""
+        for name, repair in self.repairs.items():
+            if repair.base not in self.methods:
+                others = [other for other in self.methods if other != name]
+                remedy = suggest(repair.base, others) if others else "Add it to `methods`."
+                raise ValueError(f"methods.{name}.base: unknown method {repair.base!r}. {remedy}")
+            if not self.methods[repair.base].fine_tunes:
+                raise ValueError(
+                    f"methods.{name}.base: {repair.base} has no checkpoint to repair. Name a "
+                    "method that fine-tunes, or one of kind as_is."
+                )
+            if not (self.data.group or repair.terms):
+                raise ValueError(
+                    f"methods.{name} needs a gap to lower. Set `data.group`, or give the method "
+                    "the identity `terms` whose AUCs it should raise."
+                )
+        for name in self.repairs:
+            self.origin_of(name)
+        for name, repair in self.repairs.items():
+            for key, of in (("models", self.models_of), ("variants", self.variants_of)):
+                if extra := [one for one in of(name) if one not in of(repair.base)]:
+                    raise ValueError(
+                        f"methods.{name}.{key}: its base {repair.base} has no run of "
+                        f"{extra[0]!r}. {suggest(extra[0], of(repair.base))}"
+                    )
+        return self
+
+    @model_validator(mode="after")
     def _check_references(self) -> Self:
         for name in self.test_sets:
             if name.lower() in ("train", *OWN_SETS):
@@ -178,12 +209,48 @@ class Study(Section):
     def downloads(self) -> Path:
         return self.folder / "downloads"
 
+    @property
+    def repairs(self) -> dict[str, Repair]:
+        return {name: one for name, one in self.methods.items() if isinstance(one, Repair)}
+
+    def origin_of(self, method: str) -> str:
+        """The method itself, or for a repair the one whose checkpoint its bases go back to."""
+        chain, repairs = [method], self.repairs
+        while chain[-1] in repairs:
+            chain.append(repairs[chain[-1]].base)
+            if chain[-1] in chain[:-1]:
+                raise ValueError(
+                    f"methods.{method}.base: the bases go in a circle ({' -> '.join(chain)}). "
+                    "One of them must be a method that fine-tunes, or of kind as_is."
+                )
+        return chain[-1]
+
+    def is_untrained(self, method: str) -> bool:
+        """Whether it is the user's own classifier, or a repair of it."""
+        return isinstance(self.methods[self.origin_of(method)], AsIs)
+
     def training_of(self, method: str) -> Training:
-        return Training(**{**self.train.model_dump(), **self.methods[method].train})
+        overrides = self.methods[self.origin_of(method)].train
+        return Training(**{**self.train.model_dump(), **overrides})
+
+    def models_of(self, name: str) -> Sequence[str]:
+        method = self.methods[name]
+        if isinstance(method, Repair):
+            return method.models or self.models_of(method.base)
+        return (method.models or list(self.models)) if method.fine_tunes else [NO_MODEL]
+
+    def variants_of(self, name: str) -> Sequence[str]:
+        method = self.methods[name]
+        if isinstance(method, Repair):
+            return method.variants or self.variants_of(method.base)
+        return ["original"] if isinstance(method, AsIs) else method.variants or self.variants
+
+    def seeds_of(self, name: str) -> list[int]:
+        return [0] if self.is_untrained(name) else self.seeds
 
     def runs(self) -> Iterator[Run]:
-        for name, method in self.methods.items():
-            for model in (method.models or self.models) if method.fine_tunes else [NO_MODEL]:
-                for variant in method.variants or self.variants:
-                    for seed in self.seeds:
+        for name in self.methods:
+            for model in self.models_of(name):
+                for variant in self.variants_of(name):
+                    for seed in self.seeds_of(name):
                         yield Run(model, variant, name, seed)

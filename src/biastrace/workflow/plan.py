@@ -94,7 +94,25 @@ class Plan:
             return []
         shuffled = sorted(self.study.seeds, key=lambda seed: derive_seed("dump", seed))
         chosen = set(shuffled[: self.study.dump_seeds])
-        return [run for run in self.fine_tuned_runs if run.seed in chosen]
+        return [
+            run
+            for run in self.fine_tuned_runs
+            if run.seed in chosen or self.study.is_untrained(run.method)
+        ]
+
+    def methods_made_by(self, rule: str) -> list[str]:
+        """Of the methods with a checkpoint, those that get it from `train`, `adopt` or `repair`."""
+
+        def rule_of(name: str) -> str:
+            if name in self.study.repairs:
+                return "repair"
+            return "adopt" if self.study.is_untrained(name) else "train"
+
+        return [name for name in self.methods_that(fine_tune=True) if rule_of(name) == rule]
+
+    def base_checkpoint(self, model: str, variant: str, method: str, seed: int) -> str:
+        base = Run(model, variant, self.study.repairs[method].base, seed)
+        return f"{self.root}/{base.folder}/checkpoint"
 
     def methods_that(self, *, fine_tune: bool, use_model: bool = True) -> list[str]:
         return [
@@ -143,7 +161,7 @@ class Plan:
             f"{self.root}/{run.folder}/{file}"
             for run in (self.fine_tuned_runs if analysis.measure else self.dumped_runs)
             if (run.model, run.method) == (model, method)
-            and (run.seed == self.study.seeds[0] or not analysis.first_seed_only)
+            and (run.seed == self.study.seeds_of(method)[0] or not analysis.first_seed_only)
             for file in ([f"{name}.parquet"] if analysis.measure else DUMPS)
         ]
 
@@ -214,9 +232,13 @@ class Plan:
         return self.summary_of_runs_spec("records", cost=cost, benchmarks=self.benchmarks())
 
     def verdicts_spec(self) -> str:
-        against = dict.fromkeys(self.study.methods, self.study.rivals)
+        study = self.study
+        against = dict.fromkeys(study.methods, study.rivals)
+        for name, repair in study.repairs.items():
+            against[name] = list(dict.fromkeys([*study.rivals, repair.base]))
+        untrained = list(filter(study.is_untrained, study.methods))
         return self.summary_of_runs_spec(
-            "verdicts", against=against, untrained=[], max_f1_loss=self.study.max_f1_loss
+            "verdicts", against=against, untrained=untrained, max_f1_loss=study.max_f1_loss
         )
 
     def split_spec(self, variant: str, seed: int) -> str:

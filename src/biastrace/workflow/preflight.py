@@ -1,13 +1,18 @@
 """What happens on the machine that starts a study, before its first job and after a failure."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from biastrace.checking import check_data
+from biastrace.checking import DataCheck, check_data
+from biastrace.data.labels import positive_class
 from biastrace.errors import UserError, about
 from biastrace.files import remove
 from biastrace.inference.dump_format import dump_bytes
+from biastrace.methods.as_is import AsIs, model_labels
+from biastrace.methods.base import Context
 from biastrace.models.pretrained import find_model, read_shape
+from biastrace.repairs.selection import Selection
+from biastrace.study.schema import Study
 from biastrace.study.sources import ModelSource
 from biastrace.workflow.job import ERROR_PREFIX
 from biastrace.workflow.plan import DUMPS, Plan
@@ -17,9 +22,13 @@ _TABLE_SUFFIXES = (".parquet", ".csv", ".md", ".tex")
 
 def preflight(plan: Plan, pending: Collection[str]) -> Iterator[str]:
     """Fetch and check what the `pending` outputs need, and yield notes for the user."""
+    labels: list[str] = []
     new_data = (f"{plan.root}/data/", f"{plan.root}/splits/", f"{plan.root}/parts/selection_bias")
     if any(path.startswith(new_data) or path.endswith("provenance.json") for path in pending):
-        yield from check_data(plan.study).warnings()
+        data = check_data(plan.study)
+        check_repairs(plan.study, data)
+        labels = data.rows.facts["labels"]
+        yield from data.warnings()
     folders = {
         key: _model_folder(plan, source, pending) for key, source in plan.pretrained_models.items()
     }
@@ -39,6 +48,8 @@ def preflight(plan: Plan, pending: Collection[str]) -> Iterator[str]:
             plan.study.methods[method].check_models(
                 {role: folders[source.key] for role, source in sources.items()}
             )
+    if labels:
+        yield from _match_labels(plan, folders, labels)
     dumps = [
         dump_bytes(
             shapes[plan.study.models[run.model].key],
@@ -50,6 +61,34 @@ def preflight(plan: Plan, pending: Collection[str]) -> Iterator[str]:
     if dumps:
         size = sum(dumps) * plan.study.probe_rows
         yield f"The dumps of {len(dumps)} runs will take at most {size / 1e6:,.0f} MB of disk."
+
+
+def check_repairs(study: Study, data: DataCheck) -> None:
+    """Each repair has rows that give a gap, and results are reported on none of them."""
+    rows, labels = data.rows.table, data.rows.facts["labels"]
+    positive = positive_class(study.data, labels)
+    context = Context(labels=labels, positive=positive, downloads=study.downloads)
+    for name, repair in study.repairs.items():
+        reported = {f"the test set {key}": one.table for key, one in data.test_sets.items()}
+        reported["the test split"] = rows[rows["split"] == "test"]
+        with about(f"methods.{name}"):
+            Selection.of(repair, rows, context).require_unreported(reported)
+
+
+def _match_labels(plan: Plan, folders: Mapping[str, Path], labels: list[str]) -> Iterator[str]:
+    study = plan.study
+    for name, method in study.methods.items():
+        if not isinstance(method, AsIs):
+            continue
+        own = {model: folders[study.models[model].key] for model in study.models_of(name)}
+        with about(f"methods.{name}"):
+            method.check_label_map(own.values())
+        for model, folder in own.items():
+            with about(f"methods.{name} with the model {model}"):
+                names = model_labels(folder)
+                pairs = zip(names, method.classes_of(names, labels), strict=True)
+            if renamed := [f"{old!r} as {new!r}" for old, new in pairs if old != new]:
+                yield f"methods.{name} reads the labels of {model} so: {', '.join(renamed)}."
 
 
 def _model_folder(plan: Plan, source: ModelSource, pending: Collection[str]) -> Path:

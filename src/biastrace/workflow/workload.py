@@ -9,6 +9,8 @@ from biastrace.parquet import read_facts
 from biastrace.workflow.plan import Plan
 from biastrace.workflow.resources import Work
 
+_ROWS_OF_AN_UNREAD_FILE = 50_000
+
 
 def model_work(plan: Plan, rule: str, wildcards: Mapping[str, str]) -> Work | None:
     """None while the data is not read or the model not fetched."""
@@ -29,6 +31,13 @@ def model_work(plan: Plan, rule: str, wildcards: Mapping[str, str]) -> Work | No
             texts += round(tried.epochs * per_epoch * method.relative_cost)
             at_once = min(tried.batch_size, tried.micro_batch_size or tried.batch_size)
             batch = max(batch, round(at_once * method.relative_cost**0.5))
+    elif rule == "adopt":
+        texts = rows["validation"]
+    elif rule == "repair":
+        repair, chosen_on = plan.study.repairs[wildcards["method"]], rows["validation"]
+        if repair.select_on:
+            chosen_on += repair.select_on.max_rows or _ROWS_OF_AN_UNREAD_FILE
+        texts = (2 + repair.passes(shape)) * chosen_on + repair.training_texts(rows["train"])
     elif rule == "fit_encoder_classifier":
         points = len(plan.study.methods[wildcards["method"]].candidates(settings))
         texts = 3 * points * (rows["train"] + rows["validation"])

@@ -1,0 +1,9 @@
+from biastrace.models.device import claim_device
+from biastrace.training.as_is_run import adopt_run
+from biastrace.workflow.job import Job
+from biastrace.workflow.run_job import run_inputs
+
+
+def main(job: Job) -> None:
+    with claim_device(threads=job.threads, gpu_requested=job.gpu_requested) as device:
+        adopt_run(run_inputs(job), device)

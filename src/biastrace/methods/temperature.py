@@ -1,0 +1,40 @@
+"""Multiplying every attention logit by β (after Zayed et al. 2023)."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from biastrace.methods.repair import Repair
+from biastrace.study.base import Amount, as_list, distinct
+
+if TYPE_CHECKING:
+    from biastrace.models.families import Shape
+    from biastrace.repairs.problem import Problem, Trial
+
+
+class Temperature(Repair):
+    betas: Annotated[
+        list[Amount], Field(min_length=1), BeforeValidator(as_list), AfterValidator(distinct)
+    ] = Field([0.1, 0.25, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.1, 1.25, 1.5, 2.0, 3.0])
+    """Below 1 attention spreads out, and above 1 it sharpens."""
+
+    def trials(self, problem: Problem) -> list[Trial]:
+        from biastrace.models.editing import scale_attention
+
+        return [
+            problem.attempt(
+                partial(scale_attention, beta=beta),
+                choice=f"multiplied the attention logits by {beta:g}",
+                settings={"beta": beta},
+            )
+            for beta in sorted(self.betas, key=lambda beta: -min(beta, 1) / max(beta, 1))
+        ]
+
+    def passes(self, shape: Shape) -> int:
+        return len(self.betas)
+
+
+METHOD = Temperature

@@ -1,0 +1,1 @@
+"""Editing a trained checkpoint to lower its gap, within a budget of F1."""

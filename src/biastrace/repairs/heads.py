@@ -1,0 +1,88 @@
+"""The search of `prune`: every head alone, then a shortlist of them in combination."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from biastrace.models.editing import remove_heads
+from biastrace.repairs.problem import Problem, Trial
+from biastrace.repairs.selection import Measured, Outputs
+
+Head = tuple[int, int]
+"""Layer and head, from 0."""
+
+
+def prune_greedily(
+    problem: Problem, *, protect: float, shortlist: int, max_heads: int
+) -> list[Trial]:
+    """One trial a step, each with one head more. If no head helps, the best is on record."""
+    shape, current = problem.classifier.shape, problem.before
+    heads = list(product(range(shape.layers), range(shape.heads)))
+    measured = _without_each(problem, [], heads)
+    most_needed = sorted(heads, key=lambda head: measured[head].f1)[: int(protect * len(heads))]
+    protected = {head for head in most_needed if measured[head].f1 < current.f1}
+    waiting = sorted(
+        (head for head in heads if head not in protected),
+        key=lambda head: (not problem.affords(measured[head]), measured[head].gap),
+    )[:shortlist]
+    removed: list[Head] = []
+    trials = []
+    while waiting and len(removed) < max_heads:
+        if removed:
+            measured = _without_each(problem, removed, waiting)
+        useful = [h for h in waiting if problem.affords(measured[h]) and measured[h].beats(current)]
+        best = min(useful or waiting, key=lambda h: (max(measured[h].gap, 0), -measured[h].f1))
+        if useful or not removed:
+            removed = [*removed, best]
+            trials.append(_trial(problem, removed, measured[best]))
+        if not useful or measured[best].gap <= 0:
+            break
+        current = measured[best]
+        waiting.remove(best)
+    return trials
+
+
+def _trial(problem: Problem, removed: Sequence[Head], measured: Measured) -> Trial:
+    places = [[layer + 1, head + 1] for layer, head in sorted(removed)]
+    *others, last = [f"head {head} of layer {layer}" for layer, head in places]
+    return Trial(
+        edit=partial(remove_heads, head_mask=_mask(problem, removed)),
+        choice=f"removed {', '.join(others)} and {last}" if others else f"removed {last}",
+        settings={"heads": places},
+        measured=measured,
+    )
+
+
+def _mask(problem: Problem, removed: Sequence[Head]) -> Tensor:
+    shape = problem.classifier.shape
+    mask = torch.ones(shape.layers, shape.heads)
+    for head in removed:
+        mask[head] = 0
+    return mask.to(problem.classifier.device)
+
+
+@torch.inference_mode()
+def _without_each(
+    problem: Problem, removed: Sequence[Head], heads: Sequence[Head]
+) -> dict[Head, Measured]:
+    """Each of `heads` removed as well as `removed`."""
+    classifier, selection = problem.classifier, problem.selection
+    predicted = np.empty((len(heads), len(problem.tokens)), np.int32)
+    scores = np.empty(predicted.shape)
+    shared, masks = _mask(problem, removed), [_mask(problem, [*removed, head]) for head in heads]
+    classifier.model.eval()
+    for rows, batch in classifier.batches(problem.tokens):
+        _, layer_inputs = classifier.logits_and_layer_inputs(batch, head_mask=shared)
+        for index, (layer, _) in enumerate(heads):
+            logits = classifier.logits(batch, head_mask=masks[index], start=layer_inputs[layer])
+            classifier.require_finite(logits)
+            outputs = selection.outputs_of(logits.cpu().double().softmax(-1).numpy())
+            predicted[index, rows], scores[index, rows] = outputs
+    return {
+        head: selection.measure(Outputs(predicted[index], scores[index]))
+        for index, head in enumerate(heads)
+    }
