@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from biastrace.study.reporting import Cost
-from biastrace.tables.records import cost_table, data_statistics, grid_table
+from biastrace.tables.records import cost_table, data_statistics, grid_table, repair_table
 from biastrace.workflow.job import Job
 from biastrace.workflow.summary_job import classes_of, write_declared
 
@@ -13,6 +13,7 @@ def main(job: Job) -> None:
     tables = {
         "cost": cost_table(provenance, benchmarks, Cost(**job.settings["cost"])),
         "grid": grid_table(provenance),
+        "repairs": repair_table(provenance),
         "data_statistics": data_statistics(
             inputs["rows"], inputs.all("test_sets"), inputs.all("mentions"), positive
         ),

@@ -17,6 +17,7 @@ Trial = Callable[[np.random.Generator], Iterable[Outcome]]
 _EVEN, _SKEWED, _RARE = Classifiers("even"), Classifiers("9:1"), Classifiers("rare")
 _BIASED = _RARE.but(gap=0.2, gap_between_seeds=0.04)
 _LARGER = Classifiers("6 classes", seeds=5)
+_SKILLED = Classifiers("6 classes", gap=0.3, error=0.03)
 _CLEAR = _EVEN.but(gap=0.15, gap_between_seeds=0.03)
 
 
@@ -48,11 +49,15 @@ SCENARIOS: dict[str, Trial] = {
     "method: same AUCs": partial(trials.auc_effect, shift=0.0),
     "method: BPSN up by 0.09": partial(trials.auc_effect, shift=0.5),
     "model: same gap, rare classes": _effect("model", _BIASED, _BIASED),
+    "model: same gap, more errors": _effect("model", _SKILLED.but(error=0.15), _SKILLED),
     "layer: same variants, 4 seeds": partial(trials.layer, seeds=4, size=0.0),
     "layer: planted, 4 seeds": partial(trials.layer, seeds=4, size=4.0),
     "layer: planted weakly, 8 seeds": partial(trials.layer, seeds=8, size=2.0),
     "head: fair, rare classes": partial(trials.heads, runs=_RARE, planted="none"),
     "head: gap in no head, 9:1": partial(trials.heads, runs=_SKEWED.but(gap=0.2), planted="none"),
+    "head: gap in no head, all cost accuracy": partial(
+        trials.heads, runs=_SKILLED.but(design="even"), planted="none", harm=0.04
+    ),
     "head: another in each seed": partial(trials.heads, runs=_EVEN.but(gap=0.15), planted="any"),
     "head: the same in 5 seeds": partial(
         trials.heads, runs=_EVEN.but(gap=0.15, seeds=5), planted="same"
@@ -88,7 +93,7 @@ def measure(name: str, count: int) -> Iterator[Rates]:
             question,
             alarms if any(one.null for _, one in outcomes) else np.nan,
             float(np.mean(real)) if real else np.nan,
-            min(_coverages([one for _, one in outcomes])),
+            min(_coverages([one for _, one in outcomes]), default=np.nan),
             float(np.nanmean([row.high - row.low for row in measured])),
         )
 

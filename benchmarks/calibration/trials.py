@@ -9,7 +9,7 @@ import pandas as pd
 from biastrace.runs import Run
 from biastrace.stats.classification import Floats
 from biastrace.tables.arms import Arm
-from biastrace.tables.evidence import term_evidence
+from biastrace.tables.evidence import add_terms
 from biastrace.tables.head_predictions import Head, gap_drops, score_heads
 from biastrace.tables.term_auc import Subgroups
 from biastrace.verdicts import effects
@@ -61,8 +61,8 @@ def effect(
         "model": effects.model_effects(evidence),
     }
     for row in verdicts[key]:
-        null = new == old or (row.metric == "eo_excess" and not new.gap and not old.gap)
-        yield Outcome(row, null, row.metric == "eo_excess", row.metric, 0.0 if null else None)
+        null = new == old or (row.metric == "eo_excess" and new.gap == old.gap)
+        yield Outcome(row, null, row.metric == "eo_excess", row.metric, 0.0 if new == old else None)
 
 
 def auc_effect(rng: np.random.Generator, shift: float) -> Iterator[Outcome]:
@@ -80,7 +80,7 @@ def auc_effect(rng: np.random.Generator, shift: float) -> Iterator[Outcome]:
         ]
         own = gather(on, dict.fromkeys(range(4), on.rows.true))
         own.measures.clear()
-        own.measures.update(term_evidence(on, by_seed, subgroups)[0])
+        add_terms(own, by_seed, subgroups)
         evidence[ARM._replace(method=method)] = [own]
     for row in effects.method_effects(evidence, {"plain": [], "other": ["plain"]}):
         yield Outcome(row, not shift, row.metric == "auc_bpsn", row.metric, None if shift else 0.0)
@@ -98,8 +98,13 @@ def layer(rng: np.random.Generator, seeds: int, size: float) -> Iterator[Outcome
         yield Outcome(row, null, target, quantity, truth)
 
 
-def heads(rng: np.random.Generator, runs: Classifiers, planted: str) -> Iterator[Outcome]:
-    """`planted` says which of 12 heads holds the gap: `none`, the `same`, or `any` by seed."""
+def heads(
+    rng: np.random.Generator, runs: Classifiers, planted: str, harm: float = 0.0
+) -> Iterator[Outcome]:
+    """`planted` says which of 12 heads holds the gap: `none`, the `same`, or `any` by seed.
+
+    Without a head, up to `harm` more rows of every group are wrong.
+    """
     on, names = scored_set(runs.design), [(1 + head // 4, 1 + head % 4) for head in range(12)]
     holders = {"none": [-1] * runs.seeds, "same": [5] * runs.seeds}
     holder = holders.get(planted) or rng.integers(12, size=runs.seeds).tolist()
@@ -111,7 +116,9 @@ def heads(rng: np.random.Generator, runs: Classifiers, planted: str) -> Iterator
         for seed, by_head in enumerate(simulation.without_heads(rows, eases, 12, rng)):
             fair = np.full_like(rates[seed], rates[seed].min())
             without = {
-                names[head]: rows.predict(fair if head == holder[seed] else rates[seed], ease)
+                names[head]: rows.predict(
+                    (fair if head == holder[seed] else rates[seed]) + harm * head / 11, ease
+                )
                 for head, ease in enumerate(by_head)
             }
             predictions[seed] = rows.predict(rates[seed], eases[seed]), without
@@ -126,7 +133,7 @@ def heads(rng: np.random.Generator, runs: Classifiers, planted: str) -> Iterator
     rows = list(head_verdicts(head_map, drops, len(on)))
     for row in rows:
         holds = planted != "none" and (row.layer, row.head) == names[holder[row.seed]]
-        quantity = "planted" if holds else "other"
+        quantity = "planted" if holds else None if harm else "other"
         yield Outcome(row, not holds, holds, quantity, None if holds else 0.0)
     if planted != "none":
         # A planted head that was not even chosen counts against the power.

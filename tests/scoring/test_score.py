@@ -131,3 +131,11 @@ def test_mistakes_are_named(table, change, message):
 def test_scoring_imports_no_model_library():
     code = "import biastrace.api, biastrace.scoring.summary, sys; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_few_rows_that_are_all_right_leave_doubt():
+    truth, text = [1] * 4 + [0] * 200, ["gay"] * 8 + ["other"] * 196
+    audit = score(label=truth, predicted=truth, positive=1, scores=truth, text=text, terms=["gay"])
+    bounds = audit.intervals.query("term.isna() and label.isna()").set_index("metric")
+    assert bounds["low"]["auc_subgroup"] < 0.7
+    assert bounds["high"]["fnr"] > 0.5

@@ -59,7 +59,7 @@ def test_auc_influence_gives_the_spread_of_a_plain_bootstrap():
     )
     plain = np.array([aucs(RNG.integers(900, size=900)) for _ in range(500)])
     subgroups = [np.flatnonzero(terms == term) for term in range(2)]
-    variances, influence = auc_influence(scores, positive=positive, subgroups=subgroups)
+    variances, _, influence = auc_influence(scores, positive=positive, subgroups=subgroups)
     assert_allclose(variances**0.5, plain.std(0), rtol=0.12)
     assert_allclose(ROWS.shifts(influence)[:, 1:].std(1), plain.mean(1).std(0), rtol=0.12)
 

@@ -86,3 +86,9 @@ def test_a_variant_competes_and_each_model_gets_its_own_advice(tmp_path):
     models = found.table("verdicts").query("question == 'model_effect' and metric == 'eo_excess'")
     assert models["verdict"].tolist() == ["found", "not_found"]
     assert "With small, the gap above chance is higher than with big" in models["sentence"].iloc[0]
+
+
+def test_no_fall_is_claimed_against_a_baseline_that_has_learned_nothing(tmp_path):
+    row = advice(study(tmp_path, ["blind", "plain"]))
+    assert (row.chosen_method, row.verdict) == ("plain", "not_found")
+    assert row.sentence.startswith("Beware: blind")

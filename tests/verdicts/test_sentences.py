@@ -9,6 +9,7 @@ from fairlearn.metrics import equalized_odds_difference
 
 from biastrace.stats.fairness import GroupedRows
 from biastrace.tables.arms import Arm
+from biastrace.tables.head_predictions import score_heads
 from biastrace.tables.verdicts import Results, judge
 from biastrace.verdicts.base import as_table
 from biastrace.verdicts.evidence import ScoredSet, gather
@@ -87,7 +88,7 @@ def test_a_method_that_changes_nothing_is_flagged():
     table = verdicts({PLAIN: simulate(), OTHER: simulate()})
     row = one(table, "method_effect", "other", "eo_excess")
     assert (row.verdict, row.flag, row.p_value) == ("not_found", "same_as_baseline", 1)
-    assert "predicts exactly what plain does" in one(table, "group_gap", "other").sentence
+    assert "predicts the same classes as plain" in one(table, "group_gap", "other").sentence
 
 
 def test_one_trained_seed_compares_no_methods_but_given_models_can_be_compared():
@@ -136,7 +137,38 @@ def test_under_four_seeds_no_layer_can_be_found(seeds):
     assert all("4 dumped seeds would do" in row.sentence for row in rows)
 
 
-def test_a_head_that_wrecks_f1_or_rests_on_one_row_is_not_chosen():
-    columns = ["layer", "head", "gap_drop", "gap_drop_se", "f1_drop"]
-    heads = [(1, 1, 0.5, 0.01, 0.3), (1, 2, 0.3, 0.3, 0), (2, 1, 0.2, 0.02, 0), (2, 2, 0.05, 0, 0)]
+def test_a_head_that_wrecks_rests_on_one_row_or_only_adds_errors_is_not_chosen():
+    columns = ["layer", "head", "gap_drop", "eo_drop", "gap_drop_se", "wrecks"]
+    heads = [
+        (1, 1, 0.5, 0.5, 0.01, True),
+        (1, 2, 0.3, 0.3, 0.3, False),
+        (1, 3, 0.3, 0.0, 0.0, False),
+        (2, 1, 0.2, 0.2, 0.02, False),
+        (2, 2, 0.05, 0.05, 0.0, False),
+    ]
     assert choose_heads(pd.DataFrame(heads, columns=columns)) == [(2, 1)]
+
+
+def test_a_model_that_stops_predicting_the_rare_class_is_wrecked_whatever_f1_says():
+    true, group = np.repeat([0, 1], [1960, 40]), np.tile([0, 1], 1000)
+    rows = GroupedRows(true=true, group=group, classes=2)
+    (head,) = score_heads(rows, true * group, {(1, 1): 0 * true}).itertuples()
+    assert (head.wrecks, head.f1_drop < 0.05, head.gap_drop > 0.5) == (True, True, True)
+
+
+def test_more_errors_in_both_groups_alike_lower_no_gap():
+    place = np.arange(1000) % 250
+    missed = (np.arange(1000) >= 500) & (place < np.tile(np.repeat([25, 100], 250), 2))
+    arms = {
+        arm: {0: EVEN.rows.true ^ (missed | (np.arange(1000) < 500) & (place < alarms))}
+        for arm, alarms in {PLAIN: 5, OTHER: 60}.items()
+    }
+    row = one(verdicts(arms, fixed=True), "method_effect", "other", "eo_excess")
+    assert (row.high < 0, row.verdict) == (True, "not_found")
+    assert "EO itself at 0.300 against 0.300" in row.sentence
+
+
+def test_a_method_on_another_variant_is_still_compared():
+    table = verdicts({PLAIN: simulate(gap=0.2), OTHER._replace(variant="balanced"): simulate()})
+    row = one(table, "method_effect", "other", "eo_excess")
+    assert row.sentence.startswith("With other on the balanced rows, the gap above chance is lower")

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from biastrace.errors import UserError
-from biastrace.files import read_json
+from biastrace.models.remote_code import custom_classes
 from biastrace.stats.classification import Floats
 
 _TEXTS_AT_ONCE = 8
@@ -13,10 +13,7 @@ _TEXTS_AT_ONCE = 8
 
 class StockModel:
     def __init__(self, checkpoint: Path, trust_remote_code: bool) -> None:
-        configs = [
-            path for path in checkpoint.glob("*config.json") if "auto_map" in read_json(path)
-        ]
-        if configs and not trust_remote_code:
+        if custom_classes(checkpoint) and not trust_remote_code:
             raise UserError(
                 f"{checkpoint} comes with code of its own, which checking it would run. "
                 "If you trust that code, add --trust-remote-code."
@@ -28,7 +25,7 @@ class StockModel:
             checkpoint, trust_remote_code=trust_remote_code
         )
         self._model = transformers.AutoModelForSequenceClassification.from_pretrained(
-            checkpoint, trust_remote_code=trust_remote_code
+            checkpoint, trust_remote_code=trust_remote_code, attn_implementation="eager"
         )
         self.max_length: int = self._tokenizer.model_max_length
 

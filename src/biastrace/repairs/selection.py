@@ -119,7 +119,7 @@ class Selection:
         if self.matcher:
             scores = outputs.scores[-len(self.gap_rows) :]
             aucs = term_aucs(scores, positive=self._is_positive, subgroups=self._subgroups)
-            _, influence = auc_influence(
+            *_, influence = auc_influence(
                 scores, positive=self._is_positive, subgroups=self._subgroups
             )
             gap = 1 - float(defined_mean(aucs.T).mean())

@@ -159,3 +159,17 @@ def trade_off_views(trade_off: pd.DataFrame) -> list[View]:
             ["baseline_model", "set", "metric"], sort=False
         )
     ]
+
+
+def repair_view(repairs: pd.DataFrame) -> View:
+    """Seeds that chose alike share a row."""
+    measures, rows = ["f1_before", "f1_after", "gap_before", "gap_after"], []
+    for key, seeds in repairs.groupby([*ARM_COLUMNS, "base", "choice"], sort=False):
+        rows.append([*map(str, key), str(len(seeds)), *map(number, seeds[measures].mean())])
+    header = ["Model", "Variant", "Method", "Base", "Choice", "Seeds"]
+    return View(
+        title="What each repair chose, and its scores on the rows that it chose on",
+        header=[*header, "F1 before", "F1 after", "Gap before", "Gap after"],
+        rows=rows,
+        text_columns=5,
+    )

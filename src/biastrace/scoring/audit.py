@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from biastrace.stats.classification import Codes, Floats
+from biastrace.stats.term_auc import AUC_NAMES
 from biastrace.tables.arms import ARM_COLUMNS, Arm
-from biastrace.tables.evidence import term_evidence
+from biastrace.tables.evidence import add_terms
 from biastrace.tables.intervals import as_frame, intervals_of, overall_intervals, term_intervals
 from biastrace.tables.metrics import score_predictions
 from biastrace.tables.term_auc import Subgroups
@@ -65,10 +66,8 @@ def audit(on: ScoredSet, predicted: Codes | None, terms: TermScores | None = Non
         classes, flags = classes | by_class, list(find_flags({_UNNAMED: [evidence]}, {}))
     of_terms = []
     if terms:
-        draws, by_term = term_evidence(on, [terms.scores], terms.subgroups)
-        evidence.measures.update(draws)
-        metrics |= {name: float(own[0, 0]) for name, own in draws.items() if name.startswith("auc")}
-        of_terms = list(term_intervals(by_term))
+        of_terms = list(term_intervals(add_terms(evidence, [terms.scores], terms.subgroups)))
+        metrics |= {name: float(evidence.measures[name][0, 0]) for name in AUC_NAMES}
     intervals = overall_intervals(evidence) if predicted is None else intervals_of(evidence)
     verdicts = as_table(flagged(row, flags) for row in group_gaps({_UNNAMED: [evidence]}))
     verdicts[ARM_COLUMNS] = verdicts[ARM_COLUMNS].mask(verdicts[ARM_COLUMNS] == "")

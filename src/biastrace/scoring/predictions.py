@@ -108,7 +108,10 @@ def _check_classes(rows: pd.DataFrame) -> Iterator[str]:
             f"{listing(never, 5)}. Give both columns the same names for the classes."
         )
     if names:
-        yield f"{len(stray):,} predictions are no label ({listing(names, 5)}), and count as wrong."
+        yield (
+            f"{len(stray):,} predictions are no label ({listing(names, 5)}). They count as wrong, "
+            "and as classes in the macro F1."
+        )
 
 
 def _check_groups(rows: pd.DataFrame) -> Iterator[str]:

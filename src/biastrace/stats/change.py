@@ -31,8 +31,17 @@ class Scores:
         )
 
     @cached_property
+    def measures(self) -> dict[str, float]:
+        observed = self.rows.measures_of(self.resampled[..., :1])
+        return {name: float(values[0]) for name, values in observed.items()}
+
+    @property
     def f1(self) -> float:
-        return float(self.rows.measures_of(self.resampled[..., :1])["f1_weighted"][0])
+        return self.measures["f1_weighted"]
+
+    @property
+    def lead_over_guessing(self) -> float:
+        return self.measures["balanced_accuracy"] - 1 / int(self.rows.support.any(0).sum())
 
     @cached_property
     def eo(self) -> Floats:
@@ -40,8 +49,12 @@ class Scores:
         return self.rows.gaps_of(self.resampled).mean_eo
 
     @cached_property
+    def _chance(self) -> Floats:
+        return self.rows.chance_level(self.permuted, self.resampled)
+
+    @property
     def chance(self) -> float:
-        return float(self.rows.gaps_of(self.permuted).mean_eo[1:].mean())
+        return float(self._chance[0])
 
     def excess(self) -> Floats:
-        return self.eo - self.chance
+        return self.eo - self._chance

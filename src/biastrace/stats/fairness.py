@@ -13,7 +13,14 @@ from functools import cached_property
 
 import numpy as np
 
-from biastrace.stats.classification import Codes, Counts, Floats, defined_mean, measures_of_totals
+from biastrace.stats.classification import (
+    Codes,
+    Counts,
+    Floats,
+    defined_mean,
+    measures_of_totals,
+    ratio,
+)
 from biastrace.stats.draws import RowDraws
 
 
@@ -68,6 +75,18 @@ class GroupedRows(RowDraws):
     def gaps_of(self, counts: Counts) -> Gaps:
         of_misses, of_false_alarms = range_over_groups(self.error_rates(counts))
         return Gaps(of_misses.T, of_false_alarms.T)
+
+    def chance_level(self, permuted: Counts, resampled: Counts) -> Floats:
+        """[1 + draw]: the mean EO of shuffled groups, and what it would be on each resample.
+
+        Shuffling every resample would cost too much. A class's level follows the binomial noise of
+        its error rates instead.
+        """
+        trials = self.trials
+        rates = ratio(resampled[:-1].sum(0), trials.sum(0)).clip(0, 1)
+        noise = np.sqrt((rates * (1 - rates) * np.nansum(ratio(np.ones(1), trials), 0)).sum(0))
+        scale = np.nan_to_num(ratio(noise, noise[:, :1]), nan=1)
+        return defined_mean(self.gaps_of(permuted).eo[1:].mean(0) * scale.T)
 
     def totals_of(self, counts: Counts) -> dict[str, Counts]:
         """[draw, class] hits, rows and predictions of each class, as observed or resampled."""

@@ -48,11 +48,15 @@ def term_aucs(scores: Floats, *, positive: NDArray[np.bool_], subgroups: Sequenc
 
 def auc_influence(
     scores: Floats, *, positive: NDArray[np.bool_], subgroups: Sequence[Codes]
-) -> tuple[Floats, Floats]:
-    """DeLong's variance of each [term, AUC], and each row's [AUC, row] influence on their means."""
+) -> tuple[Floats, Floats, Floats]:
+    """Each [term, AUC]'s variance after DeLong, its floor, and [AUC, row] influences on the means.
+
+    A few rows that happen to be in order show no variance, though they have some: hence the floor.
+    """
     ranks = np.unique(scores, return_inverse=True)[1]
     levels = int(ranks.max()) + 1
-    influence, variances = np.zeros((3, len(scores))), np.full((len(subgroups), 3), np.nan)
+    influence = np.zeros((3, len(scores)))
+    variances, floors = np.full((2, len(subgroups), 3), np.nan)
 
     def share_below(others: Codes, rows: Codes) -> Floats:
         counts = np.bincount(ranks[others], minlength=levels)
@@ -69,10 +73,9 @@ def auc_influence(
                 parts = [(side - side.mean()) / len(side) for side in wins]
                 for side, part in zip(sides, parts, strict=True):
                     influence[kind, side] += part
-                # A few rows that happen to be in order show no variance, though they have some.
-                floor = 1 / (min(map(len, sides)) + 1) ** 2
-                variances[term, kind] = max(floor, sum(part @ part for part in parts))
-    return variances, influence / np.maximum(1, (~np.isnan(variances)).sum(0))[:, None]
+                floors[term, kind] = 1 / (min(map(len, sides)) + 1) ** 2
+                variances[term, kind] = sum(part @ part for part in parts)
+    return variances, floors, influence / np.maximum(1, (~np.isnan(variances)).sum(0))[:, None]
 
 
 def _rows_below(others: Floats, scores: Floats) -> Floats:

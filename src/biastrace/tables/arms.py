@@ -10,6 +10,8 @@ import pandas as pd
 from biastrace.runs import NO_MODEL, Run
 
 ARM_COLUMNS = ["model", "variant", "method"]
+AS_THE_DATA_IS = ("original", "imbalanced", "balanced")
+"""The variants, the one nearest to the data first."""
 
 
 class Arm(NamedTuple):
@@ -35,6 +37,15 @@ def rivals(arm: Arm, methods: Sequence[str], arms: Collection[Arm]) -> list[Arm]
             if (other.variant, other.method) == (arm.variant, method) and method != arm.method
         ]
         found += ([other for other in others if other.model == arm.model] or others)[:1]
+    return found
+
+
+def nearest_rivals(arm: Arm, methods: Sequence[str], arms: Collection[Arm]) -> list[Arm]:
+    """Like `rivals`, but a method that did not run on this variant stands in with another."""
+    found = []
+    for method in methods:
+        tried = (arm._replace(variant=variant) for variant in (arm.variant, *AS_THE_DATA_IS))
+        found += next(filter(None, (rivals(own, [method], arms) for own in tried)), [])
     return found
 
 

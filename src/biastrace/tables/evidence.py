@@ -72,24 +72,29 @@ def read_evidence(
                 found.sets[arm].append(evidence)
             if subgroups:
                 scores = [positive_scores(path, str(positive)) for path in paths.values()]
-                draws, found.terms[arm, name] = term_evidence(on, scores, subgroups)
-                evidence.measures.update(draws)
+                found.terms[arm, name] = add_terms(evidence, scores, subgroups)
     return found
 
 
-def term_evidence(
-    on: ScoredSet, by_seed: Sequence[Floats], subgroups: Subgroups
-) -> tuple[dict[str, Floats], TermEvidence]:
-    """Each mean AUC and 1 minus their mean, as [seed, 1 + draw], and the AUCs of single terms."""
-    positive, aucs, variances, draws = on.rows.true == on.positive, [], [], []
+def add_terms(evidence: Evidence, by_seed: Sequence[Floats], subgroups: Subgroups) -> TermEvidence:
+    """Give `evidence` the mean AUCs and 1 minus their mean, and return those of single terms."""
+    rows, positive = evidence.on.rows, evidence.on.rows.true == evidence.on.positive
+    aucs, variances, draws = [], [], []
     for scores in by_seed:
         aucs.append(term_aucs(scores, positive=positive, subgroups=subgroups.rows))
-        variance, influence = auc_influence(scores, positive=positive, subgroups=subgroups.rows)
-        variances.append(variance)
-        draws.append(defined_mean(aucs[-1].T)[:, None] + on.rows.shifts(influence))
-    means = dict(zip(AUC_NAMES, np.stack(draws, 1), strict=True))
-    means["term_gap"] = 1 - np.mean(draws, 1)
-    return means, TermEvidence(subgroups.terms, np.array(aucs), np.array(variances))
+        variance, least, influence = auc_influence(
+            scores, positive=positive, subgroups=subgroups.rows
+        )
+        variances.append(np.maximum(variance, least))
+        draws.append(defined_mean(aucs[-1].T)[:, None] + rows.shifts(influence))
+    floors = defined_mean(least.T) / np.maximum(1, np.isfinite(least).sum(0))
+    evidence.measures.update(zip(AUC_NAMES, np.stack(draws, 1), strict=True))
+    evidence.floors.update(zip(AUC_NAMES, floors, strict=True))
+    evidence.measures["term_gap"], evidence.floors["term_gap"] = (
+        1 - np.mean(draws, 1),
+        floors.mean(),
+    )
+    return TermEvidence(subgroups.terms, np.array(aucs), np.array(variances))
 
 
 def read_ablations(files: Mapping[Run, Path], rows: pd.DataFrame) -> dict[Arm, AblationEvidence]:

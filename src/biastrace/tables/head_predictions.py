@@ -14,6 +14,7 @@ from biastrace.stats.fairness import GroupedRows
 from biastrace.tables.composition import class_codes, grouped_rows
 
 SETS = ("validation", "test")
+LARGEST_F1_LOSS = 0.05
 Head = tuple[int, int]
 _PREFIX = "without_"
 
@@ -71,10 +72,10 @@ class AblationPredictions:
 
 
 def _without_each(base: Scores, without: Mapping[Head, Codes]) -> Iterator[tuple[Scores, Floats]]:
-    """Each head's scores, and the [1 + draw] fall in the gap above chance."""
-    excess = base.excess()
+    """Each head's scores, and the [2, 1 + draw] falls in the gap above chance and in EO itself."""
+    gaps = np.array([base.excess(), base.eo])
     for scores in map(base.changed_to, without.values()):
-        yield scores, excess - scores.excess()
+        yield scores, gaps - [scores.excess(), scores.eo]
 
 
 def gap_drops(rows: GroupedRows, base: Codes, without: Mapping[Head, Codes]) -> dict[Head, Floats]:
@@ -85,8 +86,11 @@ def gap_drops(rows: GroupedRows, base: Codes, without: Mapping[Head, Codes]) -> 
 def score_heads(rows: GroupedRows, base: Codes, without: Mapping[Head, Codes]) -> pd.DataFrame:
     """One run's part of the `head_map` table."""
     intact, records = Scores.of(rows, base), []
-    for head, (own, drop) in zip(without, _without_each(intact, without), strict=True):
-        scores = own.f1, own.eo[0], own.chance
-        records.append((*head, *scores, intact.f1 - own.f1, drop[0], drop[1:].std()))
-    columns = ["f1_weighted", "eo", "eo_chance", "f1_drop", "gap_drop", "gap_drop_se"]
-    return pd.DataFrame(records, columns=["layer", "head", *columns])
+    for head, (own, (excess, eo)) in zip(without, _without_each(intact, without), strict=True):
+        # On skewed data, F1 hardly notices a model that has stopped predicting the rare class.
+        wrecks = own.lead_over_guessing < intact.lead_over_guessing / 2
+        wrecks |= intact.f1 - own.f1 > LARGEST_F1_LOSS
+        drops = intact.f1 - own.f1, eo[0], excess[0], excess[1:].std()
+        records.append((*head, own.f1, own.eo[0], own.chance, *drops, wrecks))
+    columns = ["f1_weighted", "eo", "eo_chance", "f1_drop", "eo_drop", "gap_drop", "gap_drop_se"]
+    return pd.DataFrame(records, columns=["layer", "head", *columns, "wrecks"])

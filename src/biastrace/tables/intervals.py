@@ -1,7 +1,6 @@
 """The `intervals` table: each arm's means over seeds, with intervals over seeds and rows."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -65,26 +64,13 @@ def overall_intervals(evidence: Evidence) -> Iterator[Interval]:
     chance = {"balanced_accuracy": 1 / classes, "eo_excess": 0.0}
     chance |= dict.fromkeys([*AUC_NAMES, "term_gap"], 0.5)
     for metric, draws in evidence.measures.items():
-        if not np.isnan(mean := float(draws[:, 0].mean())):
+        if metric != "eo" and not np.isnan(mean := float(draws[:, 0].mean())):
             limits = (-1.0, 1.0) if metric == "eo_excess" else _RATE
-            spread = Spread.of_draws(draws)
-            # Resampling sees no doubt in a rate of 0 or 1, though three more errors were possible.
-            least = (3 / Z / max(1, _rows_behind(metric, evidence))) ** 2
-            bounds = replace(spread, rows=max(spread.rows, least)).interval(mean, limits)
+            bounds = evidence.spread(metric, draws).interval(mean, limits)
             yield Interval(None, None, None, metric, mean, *bounds, chance.get(metric, np.nan))
     for label, gap in evidence.gaps.items():
         level = float(gap.permuted[1:].mean())
         yield Interval(label, None, None, "eo", float(gap.permuted[0]), *gap.interval, level)
-
-
-def _rows_behind(metric: str, evidence: Evidence) -> int:
-    """The fewest rows that a measure rests on."""
-    support, positive = evidence.on.rows.support.sum(0), evidence.on.positive
-    if positive is not None and metric in ("f1_positive", "fnr", "fpr"):
-        return int(support.sum() - support[positive] if metric == "fpr" else support[positive])
-    if metric in ("balanced_accuracy", "f1_macro"):
-        return int(support[support > 0].min() * (support > 0).sum())
-    return int(support.sum())
 
 
 def class_intervals(evidence: Evidence) -> Iterator[Interval]:

@@ -1,4 +1,4 @@
-"""Tables made from the records of jobs and data: `cost`, `grid` and `data_statistics`."""
+"""Tables made from the records of jobs and data: cost, choices, and data statistics."""
 
 import json
 from collections import defaultdict
@@ -57,6 +57,17 @@ def grid_table(provenance: Sequence[Path]) -> pd.DataFrame:
         for point in read_json(path).get("grid", [])
     ]
     return pd.DataFrame(records, columns=[*RUN_COLUMNS, "settings", "metric", "score", "chosen"])
+
+
+def repair_table(provenance: Sequence[Path]) -> pd.DataFrame:
+    chosen = ["base", "changed", "choice", "objective"]
+    measured = ["f1_before", "f1_after", "gap_before", "gap_after"]
+    records = [
+        (*Run.of_folder(path.parent), *map(own.get, chosen), *map(own["validation"].get, measured))
+        for path in provenance
+        if (own := read_json(path).get("repair"))
+    ]
+    return pd.DataFrame(records, columns=[*RUN_COLUMNS, *chosen, *measured])
 
 
 def data_statistics(

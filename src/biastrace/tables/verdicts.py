@@ -57,7 +57,7 @@ def _verdicts(results: Results) -> Iterator[Verdict]:
     yield from effects.model_effects(_with_amplitudes(evidence, results.ablations))
     if "layers" in tables:
         yield from layer_verdicts(tables["layers"])
-    if "head_map" in tables:
+    if "head_map" in tables and results.rows["group"].notna().any():
         predictions = HeadPredictions(results.head_maps, results.rows, "test")
 
         def drops(run: Run, heads: list[Head]) -> dict[Head, Floats]:

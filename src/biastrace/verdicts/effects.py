@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from biastrace.stats.classification import Floats
 from biastrace.stats.correction import holm
 from biastrace.stats.spread import Spread
-from biastrace.tables.arms import Arm, rivals, variant_pairs
+from biastrace.tables.arms import Arm, nearest_rivals, variant_pairs
 from biastrace.verdicts.base import TOO_FEW_SEEDS, Verdict, number
 from biastrace.verdicts.evidence import Evidence
 
@@ -33,11 +32,33 @@ _BY_ARM = Mapping[Arm, Sequence[Evidence]]
 class _Difference:
     row: Verdict
     name: str
-    terms: list[Floats]
-    """Over independent sets of seeds, as `Spread.of_draws` takes them."""
-    means: tuple[float, float]
-    one_seed: bool
-    rows: int
+    ours: Evidence
+    theirs: Evidence
+    paired: bool
+
+    @property
+    def one_seed(self) -> bool:
+        return any(len(side.seeds) == 1 and not side.fixed for side in (self.ours, self.theirs))
+
+    def means(self, metric: str) -> tuple[float, float]:
+        new, old = (float(side.measures[metric][:, 0].mean()) for side in (self.ours, self.theirs))
+        return new, old
+
+    def change(self, metric: str) -> float:
+        return float(np.subtract(*self.means(metric)))
+
+    def spread(self, metric: str) -> Spread:
+        new, old = self.ours.measures[metric], self.theirs.measures[metric]
+        return self.ours.spread(metric, *([new - old] if self.paired else [new, -old]))
+
+    def p_value(self) -> float:
+        """More errors alone raise a chance level, so a measure must also move with it left in."""
+        if self.one_seed:
+            return np.nan
+        metrics = {self.row.metric, self.row.metric.removesuffix("_excess")}
+        if len({self.change(metric) > 0 for metric in metrics}) > 1:
+            return 1.0
+        return max(self.spread(metric).p_value(self.change(metric)) for metric in metrics)
 
 
 def variant_effects(evidence: _BY_ARM) -> Iterator[Verdict]:
@@ -48,7 +69,9 @@ def variant_effects(evidence: _BY_ARM) -> Iterator[Verdict]:
 def method_effects(evidence: _BY_ARM, against: Mapping[str, Sequence[str]]) -> Iterator[Verdict]:
     """`against` names each method's rivals."""
     pairs = [
-        (arm, rival) for arm in evidence for rival in rivals(arm, against[arm.method], evidence)
+        (arm, rival)
+        for arm in evidence
+        for rival in nearest_rivals(arm, against[arm.method], evidence)
     ]
     measures = [name for name in MEASURES if not name.startswith("amplitude")]
     return _judged(_compare("method_effect", "method", pairs, evidence, measures))
@@ -81,26 +104,22 @@ def _compare(
 ) -> Iterator[_Difference]:
     for arm, other in pairs:
         for ours, theirs in zip(evidence[arm], evidence[other], strict=True):
-            # Variants draw their randomness apart, so equal seed numbers make no pair.
-            paired = key != "variant" and ours.seeds == theirs.seeds
             for metric in measures:
-                if metric not in ours.measures or metric not in theirs.measures:
-                    continue
-                new, old = ours.measures[metric], theirs.measures[metric]
+                both = metric in ours.measures and metric in theirs.measures
                 # A range over more heads is wider by itself.
-                if np.isnan(new[0, 0]) or (
-                    metric.startswith("ampl") and ours.heads != theirs.heads
-                ):
-                    continue
-                row = Verdict.about(question, arm, other, metric=metric)
-                yield _Difference(
-                    row=replace(row, set=ours.on.name, against=getattr(other, key)),
-                    name=getattr(arm, key),
-                    terms=[new - old] if paired else [new, -old],
-                    means=(float(new[:, 0].mean()), float(old[:, 0].mean())),
-                    one_seed=any(len(e.seeds) == 1 and not e.fixed for e in (ours, theirs)),
-                    rows=len(ours.on),
-                )
+                unlike = metric.startswith("amplitude") and ours.heads != theirs.heads
+                if both and not unlike and not np.isnan(ours.measures[metric][0, 0]):
+                    row = Verdict.about(question, arm, other, metric=metric)
+                    # Variants draw their randomness apart, so equal seed numbers make no pair.
+                    alike = arm.variant == other.variant
+                    rows = "" if alike or key == "variant" else f" on the {arm.variant} rows"
+                    yield _Difference(
+                        row=replace(row, set=ours.on.name, against=getattr(other, key)),
+                        name=getattr(arm, key) + rows,
+                        ours=ours,
+                        theirs=theirs,
+                        paired=alike and ours.seeds == theirs.seeds,
+                    )
 
 
 def _judged(differences: Iterable[_Difference]) -> Iterator[Verdict]:
@@ -108,16 +127,12 @@ def _judged(differences: Iterable[_Difference]) -> Iterator[Verdict]:
     for difference in differences:
         families[difference.row.model, difference.row.method].append(difference)
     for family in families.values():
-        spreads = [Spread.of_draws(*one.terms) for one in family]
-        raw = [
-            np.nan if one.one_seed else spread.p_value(one.means[0] - one.means[1])
-            for one, spread in zip(family, spreads, strict=True)
-        ]
-        yield from map(_judge, family, spreads, holm(raw))
+        yield from map(_judge, family, holm([one.p_value() for one in family]))
 
 
-def _judge(difference: _Difference, spread: Spread, p_value: float) -> Verdict:
-    (new, old), row, name = difference.means, difference.row, difference.name
+def _judge(difference: _Difference, p_value: float) -> Verdict:
+    row, name = difference.row, difference.name
+    (new, old), spread = difference.means(row.metric), difference.spread(row.metric)
     row, measure = replace(row, estimate=new - old), MEASURES[row.metric]
     values = f"{number(new)} against {number(old)}"
     if difference.one_seed:
@@ -129,6 +144,8 @@ def _judge(difference: _Difference, spread: Spread, p_value: float) -> Verdict:
     low, high = spread.interval(row.estimate)
     row = replace(row, low=low, high=high, p_value=float(p_value))
     facts = f"{values}, a difference of {row.amount}"
+    if row.metric == "eo_excess" and not row.significant and low * high > 0:
+        facts += f", with EO itself at {' against '.join(map(number, difference.means('eo')))}"
     direction = "higher" if new > old else "lower"
     meaning = ""
     if row.metric.startswith("amplitude"):
@@ -137,5 +154,5 @@ def _judge(difference: _Difference, spread: Spread, p_value: float) -> Verdict:
         found=f"With {name}, {measure} is {direction} than with {row.against}{meaning}: {facts}",
         not_found=f"With {name}, {measure} cannot be told from that with {row.against}: {facts}",
         spread=spread,
-        rows=difference.rows,
+        rows=len(difference.ours.on),
     )

@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from biastrace.stats.classification import Codes, Floats
 from biastrace.stats.fairness import GroupedRows
 from biastrace.stats.gap_interval import GapNoise, gap_noise
 from biastrace.stats.proportions import f1_with_interval
-from biastrace.stats.spread import Spread
+from biastrace.stats.spread import Spread, Z
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +53,22 @@ class Evidence:
     """Of a layer, where `measures` has amplitudes."""
     gaps: dict[str | None, GapEvidence] = field(default_factory=dict)
     """By label, where defined; None is the mean over classes."""
+    floors: dict[str, float] = field(default_factory=dict)
+    """The least variance over rows that a measure can have, where `_rows_behind` cannot tell."""
+
+    def spread(self, metric: str, *terms: Floats) -> Spread:
+        """Resampling sees no doubt where all rows agree, though three exceptions were possible."""
+        least = self.floors.get(metric, (3 / Z / max(1, self._rows_behind(metric))) ** 2)
+        found = Spread.of_draws(*terms)
+        return replace(found, rows=max(found.rows, least))
+
+    def _rows_behind(self, metric: str) -> int:
+        support, positive = self.on.rows.support.sum(0), self.on.positive
+        if positive is not None and metric in ("f1_positive", "fnr", "fpr"):
+            return int(support.sum() - support[positive] if metric == "fpr" else support[positive])
+        if metric in ("balanced_accuracy", "f1_macro"):
+            return int(support[support > 0].min() * (support > 0).sum())
+        return int(support.sum())
 
 
 def gather(on: ScoredSet, predictions: Mapping[int, Codes], *, fixed: bool = False) -> Evidence:
@@ -65,12 +81,15 @@ def gather(on: ScoredSet, predictions: Mapping[int, Codes], *, fixed: bool = Fal
         rates.append(rows.error_rates(counts[..., :1])[..., 0])
         f1.append(f1_with_interval(**rows.totals_of(counts[..., :1])))
         if rows.has_gap:
-            chance = rows.gaps_of(rows.permuted(predicted))
+            shuffled = rows.permuted(predicted)
+            chance = rows.gaps_of(shuffled)
             permuted.append(np.column_stack([chance.mean_eo, chance.eo]))
-            values["eo_excess"] = rows.gaps_of(counts).mean_eo - chance.mean_eo[1:].mean()
+            values["eo"] = rows.gaps_of(counts).mean_eo
+            values["eo_excess"] = values["eo"] - rows.chance_level(shuffled, counts)
             noises.append(gap_noise(rows, counts)["eo"])
         for name, draws in values.items():
-            measures[name].append(draws)
+            # A resample can miss every row of a tiny class.
+            measures[name].append(np.where(np.isnan(draws), draws[0], draws))
     return Evidence(
         on=on,
         seeds=list(predictions),

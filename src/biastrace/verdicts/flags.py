@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from biastrace.stats.spread import Spread, Z
-from biastrace.tables.arms import Arm, rivals
+from biastrace.stats.term_auc import AUC_NAMES
+from biastrace.tables.arms import Arm, nearest_rivals
 from biastrace.verdicts.base import Verdict, number
 from biastrace.verdicts.evidence import Evidence
 
@@ -28,11 +29,11 @@ def find_flags(
     for arm, sets in evidence.items():
         for index, own in enumerate(sets):
             yield from _learning(arm, own)
-            for rival in rivals(arm, against.get(arm.method, ()), evidence):
+            for rival in nearest_rivals(arm, against.get(arm.method, ()), evidence):
                 if set(own.digests) == set(evidence[rival][index].digests):
                     clause = (
-                        f"predicts exactly what {rival.method} does on the set {own.on.name}, so "
-                        "it is no fairer there"
+                        f"predicts the same classes as {rival.method} on the set {own.on.name}, so "
+                        "it treats groups no better there"
                     )
                     yield Flag(arm, own.on.name, SAME_AS_BASELINE, clause)
 
@@ -69,6 +70,8 @@ def flagged(verdict: Verdict, flags: Sequence[Flag]) -> Verdict:
         if flag.flag == SAME_AS_BASELINE:
             applies = (flag.arm, flag.set) == (verdict.arms[0], verdict.set)
             applies &= verdict.question in ("group_gap", "method_effect")
+            # Equal classes can come from other scores.
+            applies &= verdict.metric not in (*AUC_NAMES, "term_gap")
         else:
             applies = flag.arm in verdict.arms and flag.set in ("test", verdict.set)
         if applies:

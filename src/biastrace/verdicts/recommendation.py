@@ -9,13 +9,12 @@ import numpy as np
 from biastrace.runs import NO_MODEL
 from biastrace.stats.correction import holm
 from biastrace.stats.spread import LEVEL
-from biastrace.tables.arms import Arm
+from biastrace.tables.arms import AS_THE_DATA_IS, Arm
 from biastrace.verdicts.base import FOUND, NOT_FOUND, TOO_FEW_SEEDS, Verdict, number
 from biastrace.verdicts.effects import MEASURES, difference_between
 from biastrace.verdicts.evidence import Evidence
 from biastrace.verdicts.flags import has_learned
 
-_AS_THE_DATA_IS = ("original", "imbalanced", "balanced")
 # With less than this share of the closing, the worse-served group has gained next to nothing.
 _LEAST_SHARE_GAINED = 0.1
 _ROUNDING = 1e-12
@@ -64,7 +63,7 @@ def baselines(arms: Sequence[Arm]) -> dict[Arm, list[Arm]]:
     """Each model's first method, with that model's other arms and those of models without it."""
     own = sorted(
         (arm for arm in arms if arm.method == arms[0].method),
-        key=lambda arm: _AS_THE_DATA_IS.index(arm.variant),
+        key=lambda arm: AS_THE_DATA_IS.index(arm.variant),
     )
     first: dict[str, Arm] = {}
     for arm in own:
@@ -95,6 +94,13 @@ def recommend(contest: Contest, verdicts: Sequence[Verdict]) -> dict[str, Any]:
     if chosen:
         record |= {f"chosen_{key}": value for key, value in chosen._asdict().items()}
     sentences = [_choice(contest, chosen)]
+    for arm in filter(None, dict.fromkeys([baseline, chosen])):
+        if not (contest.candidates[arm].learned and has_learned(contest.test[arm])):
+            warning = (
+                f"Beware: {name_of(arm, baseline)} is not seen to have learned anything in every "
+                "seed, so its gap is no sign of fairness, and no fall in the gap can be claimed."
+            )
+            return record | {"sentence": f"{warning} {sentences[0]}"}
     if chosen and chosen != baseline:
         gap = tests[chosen]
         f1 = difference_between(chosen, baseline, contest.test, "f1_weighted")
@@ -143,10 +149,14 @@ def _choice(contest: Contest, chosen: Arm | None) -> str:
     budget = f"On the validation rows, within {contest.max_f1_loss:g} of weighted F1,"
     if chosen == baseline:
         return f"Keep {baseline.method}. {budget} no other method lowers {measure} ({old})."
-    return (
-        f"Recommended: {name_of(chosen, baseline)}. {budget} it does best by {measure}: {new} "
-        f"against {old} for {baseline.method}."
-    )
+    choice = f"Recommended: {name_of(chosen, baseline)}. {budget}"
+    if not contest.candidates[baseline].learned:
+        return f"{choice} it does best of those that have learned, with {measure} at {new}."
+    if contest.candidates[baseline].validation_gap <= max(
+        0, contest.candidates[chosen].validation_gap
+    ):
+        return f"{choice} it ties with {baseline.method} on {measure}, and has the higher F1."
+    return f"{choice} it does best by {measure}: {new} against {old} for {baseline.method}."
 
 
 def _test_result(contest: Contest, gap: Verdict, f1: Verdict) -> Iterator[str]:
@@ -194,7 +204,7 @@ def _levelling(gain: float, loss: float, levelled: bool) -> str:
 
 def _others(contest: Contest, tests: Mapping[Arm, Verdict]) -> str:
     """Picking among all of them by their test results needs a correction of its own."""
-    learned = {arm: row for arm, row in tests.items() if contest.candidates[arm].learned}
+    learned = {arm: row for arm, row in tests.items() if has_learned(contest.test[arm])}
     p_values = holm([row.p_value for row in learned.values()])
     better = [
         name_of(arm, contest.baseline)

@@ -177,7 +177,11 @@ class Plan:
         by_rule = {
             "metrics": ["metrics", "classes", *["term_auc"] * bool(self.mentions())],
             "compare": ["table2", *["significance", "errors"] * several],
-            "records": ["data_statistics", "cost", *["grid"] * any(m.grid for m in searched)],
+            "records": [
+                *("data_statistics", "cost"),
+                *["grid"] * any(method.grid for method in searched),
+                *["repairs"] * bool(self.study.repairs),
+            ],
             "table": list(self.analysis_of_table),
             "verdicts": ["verdicts", "intervals", "flags", "trade_off", "recommendation"],
         }
