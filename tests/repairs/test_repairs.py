@@ -16,12 +16,13 @@ from sklearn.preprocessing import scale
 from biastrace.methods.base import Context, load_method
 from biastrace.models.editing import classifier_inputs
 from biastrace.models.reserved_tokens import CONFIG_KEY
-from biastrace.repairs.erasure import balanced_within_class, fit_erasure
-from biastrace.repairs.problem import Problem, Trial, choose
+from biastrace.repairs.erasure import balanced_within_class, fit_erasures
+from biastrace.repairs.problem import Demands, Problem, Trial, choose
 from biastrace.repairs.selection import Measured, Selection
 from planted import train_planted_head
 from stock import stock_probabilities
 
+DEMANDS = Demands(max_f1_loss=0.01, min_standard_errors=1)
 KINDS = ["prune", "temperature", "erase"]
 
 
@@ -86,7 +87,7 @@ def problem_of(classifier, rows):
         classifier=classifier,
         selection=Selection.of(method, rows, Context(labels=classifier.labels)),
         training=rows[rows["split"] == "train"],
-        max_f1_loss=0.01,
+        demands=DEMANDS,
         seed=0,
     )
 
@@ -102,7 +103,7 @@ def test_after_erasure_a_probe_finds_the_class_and_not_the_group(planted, groups
     _, base, rows = planted
     if groups == 3:
         rows = rows.assign(group=rows["group"].mask(rows.index % 5 == 0, "other"))
-    erasure = fit_erasure(problem_of(base, rows), 20_000)
+    erasure, by_class = fit_erasures(problem_of(base, rows), by_class=True, most_rows=20_000)
     fitted = erasure.rows
     assert pd.crosstab(fitted["label"], fitted["group"]).nunique(axis=1).eq(1).all()
     inputs = classifier_inputs(base, base.encode(fitted["text"].tolist())).double()
@@ -110,13 +111,18 @@ def test_after_erasure_a_probe_finds_the_class_and_not_the_group(planted, groups
     assert probe_accuracy(inputs, fitted["group"]) > 1 / groups + 0.25
     assert probe_accuracy(erased, fitted["group"]) == pytest.approx(1 / groups, abs=0.02)
     assert probe_accuracy(erased, fitted["label"]) > probe_accuracy(inputs, fitted["label"]) - 0.03
+    erased = inputs - (inputs - by_class.mean) @ by_class.removed.T
+    means = pd.DataFrame(erased.numpy(), fitted.index).groupby([fitted["label"], fitted["group"]])
+    assert means.mean().groupby("label").std().max(axis=None) < 1e-8
 
 
 def test_the_erased_checkpoint_gives_the_groups_equal_mean_logits(planted, make):
     checkpoint, base, rows = planted
     # The control's own training rows hide the gap, so fit to its pairs.
     rows = rows.assign(split=rows["split"].replace({"test": "train", "train": "test"}))
-    made = make({"kind": "erase", "strengths": 1, "max_f1_loss": 1}, checkpoint, rows)
+    made = make(
+        {"kind": "erase", "strengths": 1, "by_class": False, "max_f1_loss": 1}, checkpoint, rows
+    )
     fitted = rows[rows["split"] == "train"]
 
     def difference(classifier):
@@ -124,7 +130,7 @@ def test_the_erased_checkpoint_gives_the_groups_equal_mean_logits(planted, make)
         margins = pd.Series(np.log(shares[:, 1] / shares[:, 0]), fitted.index)
         return np.ptp(margins.groupby(fitted["group"]).mean())
 
-    assert made.record["settings"] == {"strength": 1, "fitted_rows": len(fitted)}
+    assert made.record["settings"] == {"strength": 1, "by_class": False, "fitted_rows": len(fitted)}
     assert difference(made.classifier()) < 1e-3 * difference(base)
 
 
@@ -164,7 +170,7 @@ def test_the_smallest_affordable_change_near_the_best_is_chosen(tried, expected)
     before = Measured(f1=0.9, gap=0.2, noise=np.zeros(1))
     measured = [Measured(f1=f1, gap=gap, noise=np.array([0.02])) for f1, gap in tried]
     trials = [Trial(edit=print, choice="", settings={}, measured=one) for one in measured]
-    assert choose(trials, before, 0.01) is (None if expected is None else trials[expected])
+    assert choose(trials, before, DEMANDS) is (None if expected is None else trials[expected])
 
 
 def auc_gap(scores, rows, positive):

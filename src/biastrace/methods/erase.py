@@ -11,7 +11,7 @@ from biastrace.data.terms import TermMatcher, load_terms
 from biastrace.errors import UserError
 from biastrace.methods.base import Context
 from biastrace.methods.repair import Repair
-from biastrace.study.base import Count, Positive, as_list, distinct
+from biastrace.study.base import Amount, Count, Positive, as_list, distinct
 
 if TYPE_CHECKING:
     from biastrace.models.families import Shape
@@ -26,6 +26,10 @@ class Erase(Repair):
         AfterValidator(distinct),
     ] = Field([0.25, 0.5, 0.75, 1.0])
     """How far each input moves towards its erased form."""
+    by_class: bool = True
+    """Also try erasing each class's own difference between the groups."""
+    min_standard_errors: Amount = 0.5
+    """Lower than for the other repairs, since its trials are few and alike."""
     fit_rows: Count = 20_000
 
     def check(self, training: pd.DataFrame, context: Context) -> None:
@@ -45,10 +49,15 @@ class Erase(Repair):
     def trials(self, problem: Problem) -> list[Trial]:
         from biastrace.repairs.erasure import erasure_trials
 
-        return erasure_trials(problem, strengths=sorted(self.strengths), most_rows=self.fit_rows)
+        return erasure_trials(
+            problem,
+            strengths=sorted(self.strengths),
+            by_class=self.by_class,
+            most_rows=self.fit_rows,
+        )
 
     def passes(self, shape: Shape) -> int:
-        return len(self.strengths)
+        return len(self.strengths) * (1 + self.by_class)
 
     def training_texts(self, available: int) -> int:
         return min(available, self.fit_rows)

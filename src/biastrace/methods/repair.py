@@ -36,6 +36,8 @@ class Repair(Untrained):
     base: Name
     max_f1_loss: Annotated[Amount, Field(le=1)] = 0.01
     """Of weighted F1 on the validation rows, against the base."""
+    min_standard_errors: Amount = 1.0
+    """By how much the gap must fall for a change to be made."""
     terms: Terms | None = None
     """With these, the gap is taken from the terms' AUCs and not from the groups."""
     select_on: SelectionFile | None = None

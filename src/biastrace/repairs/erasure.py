@@ -1,6 +1,6 @@
 """The eraser of `erase`, fitted so that it takes the group and leaves the class."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -23,6 +23,7 @@ class Erasure:
 
     removed: Tensor
     mean: Tensor
+    by_class: bool
     rows: pd.DataFrame
     """Those that it was fitted to."""
 
@@ -32,24 +33,32 @@ class Erasure:
         fold_into_classifier(classifier, matrix, removed @ self.mean)
 
 
-def erasure_trials(problem: Problem, *, strengths: Sequence[float], most_rows: int) -> list[Trial]:
-    erasure = fit_erasure(problem, most_rows)
-    if erasure is None:
-        return []
+def erasure_trials(
+    problem: Problem, *, strengths: Sequence[float], by_class: bool, most_rows: int
+) -> list[Trial]:
     concept = "the terms" if problem.selection.matcher else "the group"
     return [
         problem.attempt(
             partial(erasure.fold_into, strength=strength),
             choice=f"erased {concept} from the classifier's input"
+            + (", class by class" if erasure.by_class else "")
             + (f", at {strength:.0%} of full strength" if strength < 1 else ""),
-            settings={"strength": strength, "fitted_rows": len(erasure.rows)},
+            settings={
+                "strength": strength,
+                "by_class": erasure.by_class,
+                "fitted_rows": len(erasure.rows),
+            },
         )
+        for erasure in fit_erasures(problem, by_class=by_class, most_rows=most_rows)
         for strength in strengths
     ]
 
 
-def fit_erasure(problem: Problem, most_rows: int) -> Erasure | None:
-    """None if the concept does not vary within any class of the training rows."""
+def fit_erasures(problem: Problem, *, by_class: bool, most_rows: int) -> Iterator[Erasure]:
+    """First one that makes the groups' mean inputs equal, then one that does so in each class.
+
+    There is none if the concept does not vary within any class of the training rows.
+    """
     rng, matcher = random_stream(problem.seed, "erasure"), problem.selection.matcher
     if matcher:
         rows = stratified_sample(problem.training, most_rows, ["label"], rng)
@@ -59,19 +68,23 @@ def fit_erasure(problem: Problem, most_rows: int) -> Erasure | None:
         concept = pd.get_dummies(rows["group"], dtype=float)
     # Terms cannot be balanced, nor can a class that lacks a group. Centring unties those too.
     concept -= concept.groupby(rows["label"]).transform("mean")
-    concept = concept.loc[:, concept.std() > 0]
-    if concept.empty:
-        return None
-    classifier = problem.classifier
+    if not concept.any(axis=None):
+        return
+    classifier, overall = problem.classifier, concept.to_numpy()
     inputs = classifier_inputs(classifier, classifier.encode(rows["text"].tolist())).double()
-    # The package's defaults trade exact erasure for stability in later layers; none follows here.
-    eraser = LeaceEraser.fit(
-        inputs,
-        torch.tensor((concept / concept.std()).to_numpy()),
-        constrain_cov_trace=False,
-        svd_tol=1e-6,
-    )
-    return Erasure(removed=eraser.proj_left @ eraser.proj_right, mean=inputs.mean(0), rows=rows)
+    classes = pd.get_dummies(rows["label"]).to_numpy()
+    concepts = {False: overall}
+    # With as many directions as the input has, nothing of it would be left.
+    if by_class and classes.shape[1] * overall.shape[1] < inputs.shape[1]:
+        concepts[True] = (classes[:, :, None] * overall[:, None]).reshape(len(rows), -1)
+    for is_by_class, columns in concepts.items():
+        varying = columns[:, columns.any(0)]
+        # The package's defaults trade exact erasure for stability in later layers; none follows.
+        eraser = LeaceEraser.fit(
+            inputs, torch.tensor(varying / varying.std(0)), constrain_cov_trace=False, svd_tol=1e-6
+        )
+        removed = eraser.proj_left @ eraser.proj_right
+        yield Erasure(removed=removed, mean=inputs.mean(0), by_class=is_by_class, rows=rows)
 
 
 def balanced_within_class(rows: pd.DataFrame, most: int, rng: np.random.Generator) -> pd.DataFrame:

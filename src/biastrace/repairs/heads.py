@@ -21,20 +21,25 @@ def prune_greedily(
 ) -> list[Trial]:
     """One trial a step, each with one head more. If no head helps, the best is on record."""
     shape, current = problem.classifier.shape, problem.before
+    before, demands = problem.before, problem.demands
     heads = list(product(range(shape.layers), range(shape.heads)))
     measured = _without_each(problem, [], heads)
     most_needed = sorted(heads, key=lambda head: measured[head].f1)[: int(protect * len(heads))]
     protected = {head for head in most_needed if measured[head].f1 < current.f1}
     waiting = sorted(
         (head for head in heads if head not in protected),
-        key=lambda head: (not problem.affords(measured[head]), measured[head].gap),
+        key=lambda head: (not demands.afford(measured[head], before), measured[head].gap),
     )[:shortlist]
     removed: list[Head] = []
     trials = []
     while waiting and len(removed) < max_heads:
         if removed:
             measured = _without_each(problem, removed, waiting)
-        useful = [h for h in waiting if problem.affords(measured[h]) and measured[h].beats(current)]
+        useful = [
+            h
+            for h in waiting
+            if demands.afford(measured[h], before) and demands.notice(measured[h], current)
+        ]
         best = min(useful or waiting, key=lambda h: (max(measured[h].gap, 0), -measured[h].f1))
         if useful or not removed:
             removed = [*removed, best]

@@ -28,12 +28,24 @@ class Trial:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Demands:
+    max_f1_loss: float
+    min_standard_errors: float
+
+    def afford(self, after: Measured, before: Measured) -> bool:
+        return before.f1 - after.f1 <= self.max_f1_loss + 1e-12
+
+    def notice(self, after: Measured, before: Measured) -> bool:
+        return after.beats(before, self.min_standard_errors)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Problem:
     classifier: Classifier
     selection: Selection
     training: pd.DataFrame
     """The base's training rows."""
-    max_f1_loss: float
+    demands: Demands
     seed: int
 
     @cached_property
@@ -60,23 +72,13 @@ class Problem:
         model.load_state_dict(original)
         return Trial(edit=edit, choice=choice, settings=settings, measured=measured)
 
-    def affords(self, measured: Measured) -> bool:
-        return within_budget(measured, self.before, self.max_f1_loss)
 
-
-def within_budget(measured: Measured, before: Measured, max_f1_loss: float) -> bool:
-    return before.f1 - measured.f1 <= max_f1_loss + 1e-12
-
-
-def choose(trials: Sequence[Trial], before: Measured, max_f1_loss: float) -> Trial | None:
+def choose(trials: Sequence[Trial], before: Measured, demands: Demands) -> Trial | None:
     """The first that gives nearly all of the best fall, of those affordable and above noise."""
     helpful = [
         trial
         for trial in trials
-        if within_budget(trial.measured, before, max_f1_loss) and trial.measured.beats(before)
+        if demands.afford(trial.measured, before) and demands.notice(trial.measured, before)
     ]
-    falls = [trial.measured.fall_from(before) for trial in helpful]
-    near_best = (
-        t for t, fall in zip(helpful, falls, strict=True) if fall >= NEARLY_ALL * max(falls)
-    )
-    return next(near_best, None)
+    enough = NEARLY_ALL * max((trial.measured.fall_from(before) for trial in helpful), default=0)
+    return next((trial for trial in helpful if trial.measured.fall_from(before) >= enough), None)

@@ -12,7 +12,7 @@ import torch
 from biastrace.methods.base import Candidate
 from biastrace.methods.repair import Repair
 from biastrace.models.classifier import Classifier
-from biastrace.repairs.problem import Problem, Trial, choose
+from biastrace.repairs.problem import Demands, Problem, Trial, choose
 from biastrace.repairs.selection import Selection
 from biastrace.study.sources import folder_sha256
 from biastrace.training.inputs import RunInputs, training_rows
@@ -38,11 +38,13 @@ def _repair(inputs: RunInputs, base: Path, device: torch.device, candidate: Cand
         classifier=classifier,
         selection=Selection.of(method, inputs.rows, context),
         training=training_rows(inputs.rows, inputs.split_file, inputs.run, settings.max_rows),
-        max_f1_loss=method.max_f1_loss,
+        demands=Demands(
+            max_f1_loss=method.max_f1_loss, min_standard_errors=method.min_standard_errors
+        ),
         seed=context.seed,
     )
     before, trials = problem.before, method.trials(problem)
-    chosen = choose(trials, before, method.max_f1_loss)
+    chosen = choose(trials, before, problem.demands)
     record = _record(method, problem, trials, chosen)
     if chosen:
         chosen.edit(classifier)
@@ -84,8 +86,8 @@ def _record(
                 "settings": trial.settings,
                 "f1": trial.measured.f1,
                 "gap": trial.measured.gap,
-                "within_budget": problem.affords(trial.measured),
-                "above_noise": trial.measured.beats(before),
+                "within_budget": problem.demands.afford(trial.measured, before),
+                "above_noise": problem.demands.notice(trial.measured, before),
                 "chosen": trial is chosen,
             }
             for trial in trials
@@ -98,6 +100,6 @@ def _why(problem: Problem, trials: Sequence[Trial]) -> str:
         return "the rows that it chooses on show no gap to lower"
     if not trials:
         return "the training rows give nothing to fit it to"
-    if any(trial.measured.beats(problem.before) for trial in trials):
-        return f"lowering the gap cost more than {problem.max_f1_loss:g} of weighted F1"
-    return "no setting lowered the gap by more than its standard error"
+    if any(problem.demands.notice(trial.measured, problem.before) for trial in trials):
+        return f"lowering the gap cost more than {problem.demands.max_f1_loss:g} of weighted F1"
+    return "no setting lowered the gap by more than noise"

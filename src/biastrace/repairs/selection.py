@@ -43,10 +43,9 @@ class Measured:
         """A gap below the chance level is no better than one at it."""
         return max(before.gap, 0) - max(self.gap, 0)
 
-    def beats(self, before: Self) -> bool:
-        """By more than one standard error over rows."""
+    def beats(self, before: Self, standard_errors: float) -> bool:
         error = float(np.linalg.norm(self.noise - before.noise))
-        return self.fall_from(before) > max(error, 1e-9)
+        return self.fall_from(before) > max(standard_errors * error, 1e-9)
 
 
 @dataclass(frozen=True, kw_only=True)
