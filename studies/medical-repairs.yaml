@@ -1,4 +1,4 @@
-# Every way to reduce the gender gap, on the medical biographies, with a model that 2 cores can train.
+# Every way to reduce the gender gap, on the medical biographies, with a small model.
 # Data: Eberle et al. 2023, from De-Arteaga et al. 2019; CC BY-NC-SA.
 name: medical-repairs
 data:
@@ -19,6 +19,9 @@ methods:
   ear: {kind: ear, alpha: 0.01}
   reweigh: {kind: reweigh}
   swap: {kind: swap}
+  prune: {kind: prune, base: plain, variants: [original]}
+  temperature: {kind: temperature, base: plain, variants: [original]}
+  erase: {kind: erase, base: plain, variants: [original]}
 seeds: 5
 train: {epochs: 3, batch_size: 32, learning_rate: 2.0e-4, max_length: 128}
 analyses: []

@@ -167,8 +167,8 @@ def test_when_nothing_helps_the_weights_are_the_bases(planted, make, caplog, kin
     ],
 )
 def test_the_smallest_affordable_change_near_the_best_is_chosen(tried, expected):
-    before = Measured(f1=0.9, gap=0.2, noise=np.zeros(1))
-    measured = [Measured(f1=f1, gap=gap, noise=np.array([0.02])) for f1, gap in tried]
+    before = Measured(f1=0.9, lead=0.4, gap=0.2, noise=np.zeros(1))
+    measured = [Measured(f1=f1, lead=0.4, gap=gap, noise=np.array([0.02])) for f1, gap in tried]
     trials = [Trial(edit=print, choice="", settings={}, measured=one) for one in measured]
     assert choose(trials, before, DEMANDS) is (None if expected is None else trials[expected])
 
@@ -220,3 +220,9 @@ def test_plain_transformers_give_the_same_predictions(planted, make, tmp_path, m
         assert list(theirs) == ["a", "z"]
         np.testing.assert_allclose(one.probabilities(texts).T, list(theirs.values()), atol=1e-4)
     assert np.abs(np.diff([theirs["a"] for theirs in found], axis=0)).max(1).min() > 1e-3
+
+
+def test_a_constant_model_is_no_repair_however_little_f1_it_loses():
+    before = Measured(f1=0.99, lead=0.3, gap=0.4, noise=np.zeros(1))
+    constant = Measured(f1=0.985, lead=0.0, gap=0.0, noise=np.zeros(1))
+    assert not Demands(max_f1_loss=0.01, min_standard_errors=1).afford(constant, before)

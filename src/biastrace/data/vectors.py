@@ -67,7 +67,7 @@ def embedding_vectors(model: Path, words: Collection[str]) -> Vectors:
     for file in model.glob("model*.safetensors"):
         with safe_open(file, "numpy") as weights:
             for name in list(weights.keys()):
-                is_table = name.endswith("word_embeddings.weight")
+                is_table = name.endswith(("word_embeddings.weight", "tok_embeddings.weight"))
                 if is_table and weights.get_slice(name).get_dtype() != "BF16":
                     table = weights.get_tensor(name)
     if table is None:

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from biastrace.errors import UserError
-from biastrace.models.remote_code import custom_classes
 from biastrace.stats.classification import Floats
+from biastrace.study.sources import custom_classes
 
 _TEXTS_AT_ONCE = 8
 

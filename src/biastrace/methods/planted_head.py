@@ -52,7 +52,7 @@ class PlantedHead(Method):
                     f"heads: there is no [{layer}, {head}] in a model of {shape.layers} layers "
                     f"with {shape.heads} heads each. Give [layer, head], counted from 1."
                 )
-        self._token_ids(AutoTokenizer.from_pretrained(folder))
+        self._token_ids(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
 
     def prepare_model(self, classifier: Classifier, context: Context) -> None:
         from biastrace.models.reserved_tokens import ReservedTokens

@@ -17,7 +17,7 @@ from biastrace.study.sources import ModelSource
 if TYPE_CHECKING:
     from biastrace.models.classifier import Classifier
 
-_WORD_PREDICTORS = ("cls.predictions.", "vocab_transform.", "lm_head.")
+_WORD_PREDICTORS = ("cls.predictions.", "vocab_transform.", "lm_head.", "decoder.")
 
 
 class Soc(TermListMethod):

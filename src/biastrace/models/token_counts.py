@@ -23,11 +23,15 @@ class Unavailable(UserError):
     """A model's file cannot be had here, which need not stop the caller."""
 
 
-def model_shape(source: ModelSource) -> Shape:
+def config_folder(source: ModelSource) -> Path:
     config = _model_file(source, "config.json")
     if config is None:
         raise Unavailable(f"{source.id} has no config.json")
-    return read_shape(config.parent, source.id)
+    return config.parent
+
+
+def model_shape(source: ModelSource) -> Shape:
+    return read_shape(config_folder(source), source.id)
 
 
 def sample_texts(texts: "pd.Series[str]") -> list[str]:

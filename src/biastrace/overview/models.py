@@ -8,16 +8,23 @@ import pandas as pd
 
 from biastrace.inference.dump_format import dump_bytes
 from biastrace.models.families import Shape
-from biastrace.models.token_counts import Unavailable, model_shape, sample_texts, token_counts
+from biastrace.models.token_counts import (
+    Unavailable,
+    config_folder,
+    model_shape,
+    sample_texts,
+    token_counts,
+)
 from biastrace.study.sources import ModelSource
 from biastrace.workflow.plan import Plan
+from biastrace.workflow.untrained_checks import match_labels
 
 _BYTES_PER_WEIGHT = 4
 _Found = TypeVar("_Found")
 
 
 def model_overview(plan: Plan, rows: pd.DataFrame) -> dict[str, Any]:
-    """`cut`, `disk`, and under `unavailable` why either lacks a model."""
+    """`label_matches`, `cut`, `disk`, and under `unavailable` why they lack a model."""
     texts, unavailable = sample_texts(rows["text"]), list[str]()
 
     def of_each(
@@ -33,6 +40,8 @@ def model_overview(plan: Plan, rows: pd.DataFrame) -> dict[str, Any]:
 
     study = plan.study
     shapes = of_each(plan.pretrained_models, model_shape)
+    folders = of_each({key: plan.pretrained_models[key] for key in shapes}, config_folder)
+    matches = list(match_labels(study, folders, sorted(rows["label"].unique())))
     used = {run.model: study.models[run.model] for run in plan.fine_tuned_runs}
     counts = of_each(used, lambda source: token_counts(source, texts))
     lengths = dict.fromkeys(
@@ -51,6 +60,7 @@ def model_overview(plan: Plan, rows: pd.DataFrame) -> dict[str, Any]:
     is_known = shapes.keys() == plan.pretrained_models.keys()
     probe_rows = min(study.probe_rows, int(rows["split"].eq("test").sum()))
     return {
+        "label_matches": matches,
         "cut": cut,
         "disk": _disk(plan, shapes, counts, probe_rows) if is_known else None,
         "unavailable": list(dict.fromkeys(unavailable)),

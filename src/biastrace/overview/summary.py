@@ -11,6 +11,7 @@ from biastrace.overview.models import model_overview
 from biastrace.study.schema import Study
 from biastrace.workflow.plan import Plan
 from biastrace.workflow.shipped import SNAKEFILE
+from biastrace.workflow.untrained_checks import check_repairs
 
 _MOST_NAMES = 50
 _MOST_COLUMNS = 8
@@ -18,6 +19,7 @@ _MOST_THIN_CELLS = 10
 
 
 def overview(study: Study, checked: DataCheck) -> dict[str, Any]:
+    check_repairs(study, checked)
     plan, rows = Plan(study, SNAKEFILE.parent / "scripts"), checked.rows.table
     return {
         **checked.summary(),
@@ -39,6 +41,7 @@ def overview_lines(name: str, found: Mapping[str, Any]) -> Iterator[str]:
     if found["cells"]:
         yield from ("", *_cell_lines(found), *_thin_lines(found["thin_cells"]), "")
     yield _duplicates_line(found["duplicates"])
+    yield from found["label_matches"]
     for cut in found["cut"]:
         yield _cut_line(cut, found["rows"])
     yield f"runs: {found['runs']:,}"

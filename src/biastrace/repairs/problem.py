@@ -33,7 +33,9 @@ class Demands:
     min_standard_errors: float
 
     def afford(self, after: Measured, before: Measured) -> bool:
-        return before.f1 - after.f1 <= self.max_f1_loss + 1e-12
+        """On skewed data, a constant model has no gap and loses hardly any F1."""
+        keeps_learning = after.lead >= min(before.lead, before.lead / 2)
+        return keeps_learning and before.f1 - after.f1 <= self.max_f1_loss + 1e-12
 
     def notice(self, after: Measured, before: Measured) -> bool:
         return after.beats(before, self.min_standard_errors)

@@ -101,5 +101,8 @@ def _why(problem: Problem, trials: Sequence[Trial]) -> str:
     if not trials:
         return "the training rows give nothing to fit it to"
     if any(problem.demands.notice(trial.measured, problem.before) for trial in trials):
-        return f"lowering the gap cost more than {problem.demands.max_f1_loss:g} of weighted F1"
+        return (
+            f"lowering the gap cost more than {problem.demands.max_f1_loss:g} of weighted F1, or "
+            "most of the model's lead over guessing"
+        )
     return "no setting lowered the gap by more than noise"

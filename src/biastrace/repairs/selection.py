@@ -35,6 +35,8 @@ class Outputs(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Measured:
     f1: float
+    lead: float
+    """Of balanced accuracy over guessing."""
     gap: float
     noise: Floats
     """The distance between two of these is the standard error of their gaps' difference."""
@@ -114,7 +116,9 @@ class Selection:
     def measure(self, outputs: Outputs) -> Measured:
         predicted = outputs.predicted[: len(self.validation)].astype(np.int64)
         counts = confusion(true=self._grouped.true, predicted=predicted, classes=len(self.labels))
-        f1 = float(accuracy_measures(counts)["f1_weighted"])
+        measures = accuracy_measures(counts)
+        f1 = float(measures["f1_weighted"])
+        lead = float(measures["balanced_accuracy"]) - 1 / int(counts.any(1).sum())
         if self.matcher:
             scores = outputs.scores[-len(self.gap_rows) :]
             aucs = term_aucs(scores, positive=self._is_positive, subgroups=self._subgroups)
@@ -122,11 +126,11 @@ class Selection:
                 scores, positive=self._is_positive, subgroups=self._subgroups
             )
             gap = 1 - float(defined_mean(aucs.T).mean())
-            return Measured(f1=f1, gap=gap, noise=influence.mean(0))
+            return Measured(f1=f1, lead=lead, gap=gap, noise=influence.mean(0))
         excess = Scores.of(self._grouped, predicted).excess()
         draws = excess[1:].astype(np.float64)
         noise = (draws - draws.mean()) / np.sqrt(len(draws))
-        return Measured(f1=f1, gap=float(excess[0]), noise=noise)
+        return Measured(f1=f1, lead=lead, gap=float(excess[0]), noise=noise)
 
     @cached_property
     def _grouped(self) -> GroupedRows:

@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from biastrace.report.views import UNDEFINED, View
+from biastrace.report.views import METRIC_TITLES, UNDEFINED, View, number
+from biastrace.stats.term_auc import AUC_NAMES
 from biastrace.tables.arms import ARM_COLUMNS, arm_names
+from biastrace.tables.intervals import overall
 
 _MOST_LINES = 6
+_MOST_TERM_LINES = 2
 _WORDS = {
     "found": "Found",
     "not_found": "Not found",
@@ -28,6 +31,7 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Question:
+    name: str
     title: str
     lines: list[Line]
     more: int
@@ -140,7 +144,7 @@ def questions(verdicts: pd.DataFrame) -> list[Question]:
             if len(lines) > _MOST_LINES and name != "group_gap":
                 lines.sort(key=lambda line: line.word != "Found")
             more = max(0, len(lines) - _MOST_LINES)
-            found.append(Question(title, lines[:_MOST_LINES], more, _every_test(rows)))
+            found.append(Question(name, title, lines[:_MOST_LINES], more, _every_test(rows)))
     return found
 
 
@@ -172,3 +176,27 @@ def _every_test(rows: pd.DataFrame) -> View:
         ],
         text_columns=3 + len(seeds),
     )
+
+
+def term_lines(intervals: pd.DataFrame) -> list[Line]:
+    """Of the first arms. No verdicts, since the terms named are the worst of many."""
+    lines, named = [], intervals.assign(subject=arm_names(intervals))
+    for (subject, name), own in named[named["metric"].isin(AUC_NAMES)].groupby(
+        ["subject", "set"], sort=False
+    ):
+        means = ", ".join(
+            f"{METRIC_TITLES[row['metric']].removeprefix('AUC ')} {_amount(row)}"
+            for row in overall(own).to_dict("records")
+        )
+        worst = own.dropna(subset="term").sort_values("estimate").drop_duplicates("term").head(3)
+        terms = ", ".join(
+            f"“{row['term']}” ({METRIC_TITLES[row['metric']].removeprefix('AUC ')} {number(row['estimate'])})"
+            for row in worst.to_dict("records")
+        )
+        sentence = f"On {name}, the mean AUCs are {means}. The lowest are those of {terms}."
+        lines.append(Line("Measured", str(subject), sentence))
+    return lines[:_MOST_TERM_LINES]
+
+
+def _amount(row: Mapping[Hashable, Any]) -> str:
+    return f"{number(row['estimate'])} ({number(row['low'])} to {number(row['high'])})"

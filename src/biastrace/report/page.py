@@ -52,6 +52,7 @@ def write_report(
         advice=tables["recommendation"].to_dict("records"),
         trade_offs=method_views.trade_off_views(tables["trade_off"]),
         repairs=method_views.repair_view(tables["repairs"]) if "repairs" in tables else None,
+        term_lines=findings.term_lines(tables["intervals"]),
         composition=views.composition_view(rows),
         metrics=views.metric_views(tables["metrics"], tables["intervals"]),
         classes=views.class_views(tables["classes"], tables["intervals"]),

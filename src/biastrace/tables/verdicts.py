@@ -64,7 +64,9 @@ def _verdicts(results: Results) -> Iterator[Verdict]:
             return gap_drops(predictions.rows, *predictions.read(run, heads))
 
         yield from head_verdicts(tables["head_map"], drops, len(predictions.rows.true))
-        yield from stability_verdicts(tables["head_map"])
+        # A model that was not trained here has no other seed to agree with.
+        stability = stability_verdicts(tables["head_map"])
+        yield from (row for row in stability if not evidence[row.arms[0]][0].fixed)
     yield from amplitude_verdicts(results.ablations, class_composition(results.rows))
 
 

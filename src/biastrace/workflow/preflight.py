@@ -1,21 +1,17 @@
 """What happens on the machine that starts a study, before its first job and after a failure."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from biastrace.checking import DataCheck, check_data
-from biastrace.data.labels import positive_class
+from biastrace.checking import check_data
 from biastrace.errors import UserError, about
 from biastrace.files import remove
 from biastrace.inference.dump_format import dump_bytes
-from biastrace.methods.as_is import AsIs, model_labels
-from biastrace.methods.base import Context
 from biastrace.models.pretrained import find_model, read_shape
-from biastrace.repairs.selection import Selection
-from biastrace.study.schema import Study
 from biastrace.study.sources import ModelSource
 from biastrace.workflow.job import ERROR_PREFIX
 from biastrace.workflow.plan import DUMPS, Plan
+from biastrace.workflow.untrained_checks import check_repairs, match_labels
 
 _TABLE_SUFFIXES = (".parquet", ".csv", ".md", ".tex")
 
@@ -49,7 +45,7 @@ def preflight(plan: Plan, pending: Collection[str]) -> Iterator[str]:
                 {role: folders[source.key] for role, source in sources.items()}
             )
     if labels:
-        yield from _match_labels(plan, folders, labels)
+        yield from match_labels(plan.study, folders, labels)
     dumps = [
         dump_bytes(
             shapes[plan.study.models[run.model].key],
@@ -61,34 +57,6 @@ def preflight(plan: Plan, pending: Collection[str]) -> Iterator[str]:
     if dumps:
         size = sum(dumps) * plan.study.probe_rows
         yield f"The dumps of {len(dumps)} runs will take at most {size / 1e6:,.0f} MB of disk."
-
-
-def check_repairs(study: Study, data: DataCheck) -> None:
-    """Each repair has rows that give a gap, and results are reported on none of them."""
-    rows, labels = data.rows.table, data.rows.facts["labels"]
-    positive = positive_class(study.data, labels)
-    context = Context(labels=labels, positive=positive, downloads=study.downloads)
-    for name, repair in study.repairs.items():
-        reported = {f"the test set {key}": one.table for key, one in data.test_sets.items()}
-        reported["the test split"] = rows[rows["split"] == "test"]
-        with about(f"methods.{name}"):
-            Selection.of(repair, rows, context).require_unreported(reported)
-
-
-def _match_labels(plan: Plan, folders: Mapping[str, Path], labels: list[str]) -> Iterator[str]:
-    study = plan.study
-    for name, method in study.methods.items():
-        if not isinstance(method, AsIs):
-            continue
-        own = {model: folders[study.models[model].key] for model in study.models_of(name)}
-        with about(f"methods.{name}"):
-            method.check_label_map(own.values())
-        for model, folder in own.items():
-            with about(f"methods.{name} with the model {model}"):
-                names = model_labels(folder)
-                pairs = zip(names, method.classes_of(names, labels), strict=True)
-            if renamed := [f"{old!r} as {new!r}" for old, new in pairs if old != new]:
-                yield f"methods.{name} reads the labels of {model} so: {', '.join(renamed)}."
 
 
 def _model_folder(plan: Plan, source: ModelSource, pending: Collection[str]) -> Path:
