@@ -184,19 +184,14 @@ def term_lines(intervals: pd.DataFrame) -> list[Line]:
     for (subject, name), own in named[named["metric"].isin(AUC_NAMES)].groupby(
         ["subject", "set"], sort=False
     ):
-        means = ", ".join(
-            f"{METRIC_TITLES[row['metric']].removeprefix('AUC ')} {_amount(row)}"
-            for row in overall(own).to_dict("records")
-        )
+        means = ", ".join(map(_auc, overall(own).to_dict("records")))
         worst = own.dropna(subset="term").sort_values("estimate").drop_duplicates("term").head(3)
-        terms = ", ".join(
-            f"“{row['term']}” ({METRIC_TITLES[row['metric']].removeprefix('AUC ')} {number(row['estimate'])})"
-            for row in worst.to_dict("records")
-        )
+        terms = "; ".join(f"“{row['term']}”, {_auc(row)}" for row in worst.to_dict("records"))
         sentence = f"On {name}, the mean AUCs are {means}. The lowest are those of {terms}."
         lines.append(Line("Measured", str(subject), sentence))
     return lines[:_MOST_TERM_LINES]
 
 
-def _amount(row: Mapping[Hashable, Any]) -> str:
-    return f"{number(row['estimate'])} ({number(row['low'])} to {number(row['high'])})"
+def _auc(row: Mapping[Hashable, Any]) -> str:
+    name = METRIC_TITLES[row["metric"]].removeprefix("AUC ")
+    return f"{name} {number(row['estimate'])} ({number(row['low'])} to {number(row['high'])})"
