@@ -15,7 +15,7 @@ from biastrace.errors import UserError
 from biastrace.study.base import NAME_PATTERN
 from biastrace.study.loading import parse_study, read_study_file
 from biastrace.workflow.code_hash import PACKAGE
-from biastrace.workflow.history import remember_start, require_records_for_changes
+from biastrace.workflow.history import remember_finish, remember_start, require_records_for_changes
 from biastrace.workflow.job import ERROR_PREFIX
 from biastrace.workflow.plan import Plan
 from biastrace.workflow.preflight import (
@@ -128,6 +128,7 @@ def start():
 def announce_report():
     # After a partial target, a report on disk may be that of an earlier study.
     if any(job.name == "report_page" for job in workflow.dag.jobs):
+        remember_finish(plan)
         print(f"biastrace: the report is {ROOT}/report.html", file=sys.stderr)
 
 

@@ -78,6 +78,7 @@ rule verdicts:
         rows=ROWS,
         predictions=plan.predictions(),
         mentions=plan.mentions(),
+        test_sets=plan.test_sets(),
         ablations=plan.measurements("ablation"),
         head_maps=plan.measurements("head_map"),
         tables=plan.tables_named("significance", "layers", "head_map"),

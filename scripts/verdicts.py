@@ -35,8 +35,8 @@ def main(job: Job) -> None:
         against=job.settings["against"],
     )
     verdicts, flags = judge(results)
-    validation = rows.loc[rows["split"] == "validation", "text"].tolist() if mentions else []
-    gaps = validation_gaps(evidence, files_by_set(predictions)["validation"], validation)
+    test_sets = {path.stem: path for path in inputs.all("test_sets")}
+    gaps = validation_gaps(evidence, files_by_set(predictions)["validation"], rows, test_sets)
     tables = {
         "verdicts": as_table(verdicts),
         "flags": flag_table(flags),

@@ -27,13 +27,14 @@ def score(
     """Accuracy, gaps between groups and term AUCs, with intervals and a verdict.
 
     `label`, `predicted`, `group`, `scores` and `text` are each the name of a column of `data`, or
-    values in the order of the rows; an index plays no part. A list of names or a DataFrame as
+    values in the order of the rows. A list of names or a DataFrame as
     `group` gives intersections. The term AUCs need `scores` (higher for the class `positive`),
     `text` and `terms`. Raises `UserError` for input that cannot be read with certainty.
     """
     if isinstance(terms, str):
         raise UserError("terms: give a list of terms, not one text.")
     given = {"label": label, "predicted": predicted, "scores": scores, "text": text}
+    _require_one_order([data, *given.values(), group])
     columns = {key: _column(data, own, key) for key, own in given.items() if own is not None}
     groups = [_column(data, own, "group") for own in _group_columns(data, group)]
     for key, values in [*columns.items(), *(("group", own) for own in groups)]:
@@ -51,6 +52,17 @@ def score(
     return audit_predictions(
         predictions, positive=None if positive is None else str(positive), terms=terms
     )
+
+
+def _require_one_order(given: list[Any]) -> None:
+    """Pairing by position and by index would differ, and neither is surely what is meant."""
+    indexes = [own.index for own in given if isinstance(own, pd.Series | pd.DataFrame)]
+    for index in indexes[1:]:
+        if not index.equals(indexes[0]) and set(index) == set(indexes[0]):
+            raise UserError(
+                "Two inputs have the same index in different orders. Align them, or pass "
+                "`.to_numpy()` to pair them by position."
+            )
 
 
 def _group_columns(data: pd.DataFrame | None, group: Any) -> list[Any]:

@@ -7,6 +7,7 @@ from biastrace.data.fetching import locate
 from biastrace.data.labels import positive_class
 from biastrace.data.rows import Rows, load_rows
 from biastrace.data.spelling import doubts
+from biastrace.data.splitting import rows_seen
 from biastrace.data.terms import TermMatcher, load_terms
 from biastrace.data.test_sets import load_test_set
 from biastrace.data.variants import balanceable_counts
@@ -48,6 +49,13 @@ class DataCheck:
         ]
         if repeated := self.rows.facts["texts_in_several_splits"]:
             found.append(f"data: {repeated:,} texts occur in more than one split.")
+        for name, own in self.test_sets.items():
+            for split, count in rows_seen(own.table["text"], self.rows.table).items():
+                if count:
+                    found.append(
+                        f"test set {name}: {count:,} rows have a text of the {split} split, which "
+                        "flatters any method that uses that split."
+                    )
         for column in ("label", "group"):
             names = self.rows.table[column].dropna().unique()
             found += [f"data.{column}: {doubt}" for doubt in doubts(names, f"{column}_map")]

@@ -220,7 +220,8 @@ def export(
     """Write a run's checkpoint with a model card, after checking it with plain transformers."""
     from biastrace.export.folder import export_run
 
-    export_run(run, folder, trust_remote_code=trust_remote_code)
+    for warning in export_run(run, folder, trust_remote_code=trust_remote_code):
+        print(f"biastrace: {warning}", file=sys.stderr)
     print(f"Wrote the model to {folder}, and its card to {folder / 'README.md'}.")
 
 

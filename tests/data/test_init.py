@@ -1,6 +1,8 @@
 """`biastrace init` drafts a study that loads unedited, with the right rows."""
 
 import gzip
+import json
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -226,3 +228,21 @@ def test_a_study_that_cannot_run_is_printed_and_is_an_error(init):
     with pytest.raises(UserError, match="Use more rows"):
         init("data.csv")
     assert load_study(Path("study.yaml")).data.label == "label"
+
+
+def test_a_fine_tuned_classifier_is_audited_and_not_trained_anew(tmp_path, tiny_bert, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    BIOS.to_csv("bios.csv", index=False)
+    config = shutil.copytree(tiny_bert, tmp_path / "mine") / "config.json"
+    content = json.loads(config.read_text()) | {"architectures": ["BertForSequenceClassification"]}
+
+    def draft(labels):
+        config.write_text(json.dumps(content | {"id2label": dict(enumerate(labels))}))
+        done = CliRunner().invoke(app, ["init", "bios.csv", "--model", "mine"])
+        Path("study.yaml").write_bytes(done.stdout_bytes)
+        return done.exception
+
+    assert draft(BIOS["occupation"].unique()) is None
+    study = load_study(Path("study.yaml"))
+    assert (study.methods["audit"].kind, len(list(study.runs()))) == ("as_is", 1)
+    assert "label_map" in str(draft("abcdef"))

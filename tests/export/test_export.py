@@ -23,7 +23,7 @@ from biastrace.parquet import read_parquet, write_parquet
 from biastrace.study.loading import parse_study
 from biastrace.training.inputs import RunInputs
 from biastrace.training.run import train_run
-from biastrace.workflow.history import remember_start
+from biastrace.workflow.history import remember_finish, remember_start
 from biastrace.workflow.plan import Plan
 
 RUN = "runs/tiny/original/ear/seed0"
@@ -46,6 +46,7 @@ def results(tiny_bert, tmp_path_factory):
     study = parse_study(content, "the test")
     root, rows = study.folder, load_rows(study.data, folder)
     remember_start(Plan(study, folder), from_scratch=False)
+    remember_finish(Plan(study, folder))
     write_parquet(rows.table, root / "data/rows.parquet", rows.facts)
     write_parquet(rows.table.query("split == 'train'")[["row_id"]], root / "split.parquet")
     copy_model(study.models["tiny"], root / "pretrained")
@@ -74,7 +75,10 @@ def results(tiny_bert, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def exported(results):
+    (results.parent / "shipped").mkdir()
+    before = (results.parent / "shipped").stat().st_ino
     export_run(results / RUN, results.parent / "shipped")
+    assert (results.parent / "shipped").stat().st_ino == before
     return results.parent / "shipped"
 
 
@@ -123,3 +127,10 @@ def test_predictions_of_another_checkpoint_are_refused(results, tmp_path):
     with pytest.raises(UserError, match="not what the checkpoint predicts"):
         export_run(run, tmp_path / "shipped")
     assert not (tmp_path / "shipped").exists()
+
+
+def test_a_study_that_was_changed_and_not_finished_is_refused(results, tmp_path):
+    last = shutil.copytree(results, tmp_path / "copy") / "plans/last.json"
+    last.write_text(last.read_text().replace("0.02", "0.5"))
+    with pytest.raises(UserError, match="has not run to its report"):
+        export_run(tmp_path / "copy" / RUN, tmp_path / "shipped")

@@ -23,7 +23,7 @@ GROUPS = ["_f & old", "f & <b>young</b>", "m & old", "@m & young"]
 OBSERVE = """<script>
 const seen = {hacked: typeof hacked != "undefined", errors};
 const tables = [...document.querySelectorAll("table")];
-const table = tables.find(one => one.caption?.innerText == "Set: test");
+const table = tables.find(one => one.caption?.innerText == "Bias on test");
 const header = name => [...table.tHead.rows[0].cells].find(cell => cell.innerText.trim() == name);
 const methods = () => [...table.tBodies[0].rows].map(row => row.cells[2].innerText);
 const click = name => { header(name).querySelector("button").click(); return methods(); };
@@ -36,7 +36,7 @@ addEventListener("load", () => {
   seen.fetched = performance.getEntriesByType("resource").length;
   seen.overflow = document.documentElement.scrollWidth - innerWidth;
   seen.text = document.body.innerText;
-  const folded = () => document.querySelectorAll("details.figure:not([open])").length;
+  const folded = () => document.querySelectorAll("details.printed:not([open])").length;
   seen.folded = ["", "beforeprint", "afterprint"].map(e => (dispatchEvent(new Event(e)), folded()));
   document.body.textContent = JSON.stringify(seen);
 });

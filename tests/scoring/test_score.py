@@ -57,7 +57,7 @@ def test_measures_equal_the_references(table):
 def test_arrays_lists_and_columns_agree_whatever_their_index(table):
     by_name = score(table, **COLUMNS).metrics
     arrays = {"label": table.truth.to_numpy(), "predicted": table.guess.astype(float).tolist()}
-    assert score(**arrays, group=table.sex.set_axis(table.index[::-1])).metrics == by_name
+    assert score(**arrays, group=table.sex.set_axis(table.index + 5)).metrics == by_name
 
 
 def test_several_columns_give_intersections(table):
@@ -115,6 +115,7 @@ def test_scores_alone_give_the_aucs(table):
         ({"predicted": [1, 2] * 400}, "the same names"),
         ({"predicted": [0, 1]}, "has 2 values"),
         ({"predicted": np.zeros((800, 2))}, "one value a row"),
+        ({"predicted": pd.Series([0, 1] * 400)[::-1]}, "different orders"),
         ({"group": "sez"}, "Did you mean 'sex'"),
         ({"group": ["f"] * 800}, "needs 2 to 250"),
         ({"scores": "p"}, "add 'text', 'terms', 'positive'"),
@@ -139,3 +140,13 @@ def test_a_few_rows_that_are_all_right_leave_doubt():
     bounds = audit.intervals.query("term.isna() and label.isna()").set_index("metric")
     assert bounds["low"]["auc_subgroup"] < 0.7
     assert bounds["high"]["fnr"] > 0.5
+
+
+def test_a_slip_in_a_group_is_named_and_changes_no_other_groups_score(table):
+    slipped = table.assign(sex=table.sex.mask(table.index == table.sex.eq("m").idxmax(), "m."))
+    audit, women = score(slipped, **COLUMNS), table[table["sex"] == "f"]
+    assert any("'m.'" in note for note in audit.notes)
+    by_group = audit.intervals.query("metric == 'balanced_accuracy'").set_index("group")
+    assert by_group["estimate"]["f"] == pytest.approx(
+        recall_score(women.truth, women.guess, average="macro")
+    )

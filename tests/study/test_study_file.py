@@ -168,3 +168,12 @@ def test_defaults_written_out_change_no_spec():
     seeds: 5
     """
     assert specs(plan_of(written_out)) == specs(plan_of())
+
+
+def test_a_model_folder_must_have_the_checksum_given(tiny_bert):
+    content = {"name": "a", "data": {"synthetic": {}}}
+    pinned = parse_study(content | {"models": {"m": str(tiny_bert)}}, "a").model_dump(mode="json")
+    assert parse_study(pinned, "a").models["m"].sha256
+    pinned["models"]["m"]["sha256"] = "0" * 64
+    with pytest.raises(UserError, match="not the one given"):
+        parse_study(pinned, "a")

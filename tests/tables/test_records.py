@@ -32,12 +32,15 @@ def test_cost_sums_jobs_and_counts_all_of_a_resumed_run(tmp_path):
 def test_data_statistics(tmp_path):
     rows, extra, mentions = (tmp_path / f"{name}.parquet" for name in ("rows", "a/set", "b/set"))
     splits = ["train"] * 4 + ["validation", "test", "test"]
-    write_parquet(pd.DataFrame({"label": list("ynnnyyn"), "split": splits}), rows)
-    write_parquet(pd.DataFrame({"label": list("yyyyn")}), extra)
+    write_parquet(
+        pd.DataFrame({"label": list("ynnnyyn"), "split": splits, "text": list("abcdefg")}), rows
+    )
+    write_parquet(pd.DataFrame({"label": list("yyyyn"), "text": list("aaefz")}), extra)
     write_parquet(pd.DataFrame({"row_id": [0]}), mentions, {"terms": ["a", "b"]})
     table = data_statistics(rows, [extra], [mentions], "y")
     assert table["set"].tolist() == ["train", "validation", "test", "set"]
     assert table["rows"].tolist() == [4, 1, 2, 5]
     assert table["positive_share"].tolist() == [0.25, 1, 0.5, 0.8]
     assert table["terms"].tolist() == [pd.NA] * 3 + [2]
+    assert table[["in_train", "in_validation"]].iloc[-1].tolist() == [2, 1]
     assert np.isnan(data_statistics(rows, [], [], None)["positive_share"]).all()

@@ -46,3 +46,11 @@ def assign_splits(rows: pd.DataFrame, shares: Mapping[str, float], seed: int) ->
 def texts_in_several_splits(rows: pd.DataFrame) -> int:
     placed = rows[["split"]].assign(text=text_hashes(rows["text"])).drop_duplicates()
     return int((placed["text"].value_counts() > 1).sum())
+
+
+def rows_seen(texts: "pd.Series[str]", rows: pd.DataFrame) -> dict[str, int]:
+    """How many of a test set's `texts` are in each split that models are fitted or chosen on."""
+    seen = rows[rows["text"].isin(texts)]
+    return {
+        name: int(texts.isin(seen.loc[seen["split"] == name, "text"]).sum()) for name in SPLITS[:2]
+    }

@@ -4,8 +4,8 @@ import math
 import re
 import tempfile
 import unicodedata
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from biastrace.checking import check_data
-from biastrace.data.reading.options import DETECT_ALL, ReadOptions
+from biastrace.data.reading.options import DETECT_ALL, ReadOptions, keys_as_options
 from biastrace.data.reading.survey import survey_table
 from biastrace.data.variants import balanceable_counts
 from biastrace.drafting import vocabulary
@@ -22,7 +22,14 @@ from biastrace.drafting.data_section import Choices, data_section
 from biastrace.drafting.parts import read_parts
 from biastrace.drafting.writing import Block, inline
 from biastrace.errors import UserError
-from biastrace.models.token_counts import Unavailable, model_shape, sample_texts, token_counts
+from biastrace.methods.as_is import AsIs, is_classifier, model_labels
+from biastrace.models.token_counts import (
+    Unavailable,
+    config_folder,
+    model_shape,
+    sample_texts,
+    token_counts,
+)
 from biastrace.runs import NO_MODEL
 from biastrace.study.loading import parse_study
 from biastrace.study.schema import Study
@@ -63,7 +70,7 @@ def draft_study(
     study.set("name", _study_name(paths))
     study.gap()
     with tempfile.TemporaryDirectory() as scratch:
-        with _keys_as_options():
+        with keys_as_options():
             data = data_section(read_parts(paths, options, survey, Path(scratch)), chosen)
         study.set("data", data)
         study.gap()
@@ -86,6 +93,8 @@ def draft_study(
             study.comment(f"Note, {warning}")
         study.gap()
     rows = checked.rows.table
+    if own := _own_classifier(loaded):
+        return _audit(study, loaded, rows, own)
     training_rows = _set_variants(study, rows)
     study.set("seeds", 5, "Runs of each variant. Fewer are quicker, and give wider intervals.")
     study.gap()
@@ -95,14 +104,33 @@ def draft_study(
     return Draft(str(study))
 
 
-@contextmanager
-def _keys_as_options() -> Iterator[None]:
-    """The reader's remedies name keys of a study file, which does not exist yet."""
+def _own_classifier(loaded: Study) -> Path | None:
+    """The folder of the model's configuration, if it is a classifier already."""
+    with suppress(Unavailable):
+        folder = config_folder(next(iter(loaded.models.values())))
+        return folder if is_classifier(folder) else None
+    return None
+
+
+def _audit(study: Block, loaded: Study, rows: pd.DataFrame, folder: Path) -> Draft:
+    source, methods, train, problem = next(iter(loaded.models.values())), Block(), Block(), None
     try:
-        yield
+        AsIs(kind="as_is").classes_of(model_labels(folder), sorted(rows["label"].unique()))
     except UserError as error:
-        message = re.sub(r"`(delimiter|encoding|member|sheet):?", r"`--\1", str(error))
-        raise UserError(message.replace("`header: false`", "`--no-header`")) from error
+        problem = f"methods.audit: {error}"
+        study.comment(f"This study does not run yet. {problem}")
+    methods.set("audit", {"kind": "as_is"})
+    study.set(
+        "methods",
+        methods,
+        "The model is a classifier already, so it is audited as it is, on the test rows; `data."
+        "split` can give them more. `kind: plain` would fine-tune it anew.",
+    )
+    longest = model_shape(source).longest_text
+    train.set("max_length", *_max_length(source, sample_texts(rows["text"]), longest))
+    study.set("train", train)
+    study.set("analyses", ["head_map"] if loaded.data.group else [])
+    return Draft(str(study), problem)
 
 
 def _study_name(paths: Sequence[Path]) -> str:
@@ -183,7 +211,7 @@ def _max_length(source: ModelSource, texts: list[str], longest: int) -> tuple[in
 
 def _set_analyses(study: Block, loaded: Study) -> None:
     if loaded.data.group:
-        study.set("analyses", ["layers", "ablation"])
+        study.set("analyses", ["layers", "ablation", "head_map"])
         return
     study.set("analyses", ["terms"], "Without groups: the words that the model leans on most.")
     if loaded.data.has_positive:

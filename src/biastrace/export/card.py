@@ -1,7 +1,7 @@
 """The model card of an exported run. It names no local path and quotes no text of the data."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -72,20 +72,36 @@ class Card:
     run: Run
     study_name: str
     study: Mapping[str, Any]
-    provenance: Mapping[str, Any]
+    lineage: Sequence[Mapping[str, Any]]
+    """The provenance of the run, then of each base."""
     facts: Mapping[str, Any]
     rows: pd.DataFrame
     audits: Mapping[str, Audit]
     max_length: int
 
+    def warnings(self) -> list[str]:
+        found, own = [], list(self.lineage[-1].get("label_map", {}).values())
+        if own and own != self.facts["labels"]:
+            found.append(
+                f"The outputs are in the order {', '.join(self.facts['labels'])}, where the "
+                f"original model had {', '.join(own)}. Read them by `id2label`, not by position."
+            )
+        if not self.lineage[0].get("repair", {"changed": True})["changed"]:
+            found.append("This repair changed nothing, so the model equals its base.")
+        return found
+
     def markdown(self) -> str:
+        origin = self.lineage[-1]
         metadata = {"library_name": "transformers", "pipeline_tag": "text-classification"}
-        if self.provenance["pretrained"]["revision"]:
-            metadata["base_model"] = self.provenance["pretrained"]["id"]
+        if origin["pretrained"]["revision"]:
+            metadata["base_model"] = origin["pretrained"]["id"]
         files = {_short_name(one): one["sha256"] for one in _sources(self.study["data"])}
         return _TEMPLATES.get_template("card.md").render(
             **vars(self),
             metadata=yaml.safe_dump(metadata),
+            origin=origin,
+            trained=origin["settings"]["method"]["kind"] != "as_is",
+            warnings=self.warnings(),
             files=files,
             composition=composition_view(self.rows),
             findings=summary.findings,

@@ -18,10 +18,11 @@ from biastrace.parquet import read_facts, read_parquet
 from biastrace.runs import Run
 from biastrace.scoring.audit import Audit, TermScores, audit
 from biastrace.study.data import Columned
+from biastrace.study.sources import folder_sha256
 from biastrace.tables.composition import class_codes
 from biastrace.tables.evidence import scored_set
 from biastrace.tables.term_auc import Subgroups, positive_scores
-from biastrace.workflow.history import last_settings
+from biastrace.workflow.history import finished_settings
 
 _ROWS_CHECKED = 48
 _TOLERANCE = {"fp32": 0.005, "bf16": 0.15}
@@ -41,13 +42,14 @@ class _Source:
         return self.root / "data/rows.parquet"
 
 
-def export_run(run: Path, target: Path, *, trust_remote_code: bool = False) -> None:
+def export_run(run: Path, target: Path, *, trust_remote_code: bool = False) -> list[str]:
+    """Returns warnings for the user."""
     source, target = _find_run(run), target.expanduser().resolve()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UserError(f"{target} exists already. Name a new or empty folder.")
     if target.is_relative_to(source.folder):
         raise UserError(f"{target} is inside the run, where a rerun would lose it. Name another.")
-    study = last_settings(source.root)
+    study = finished_settings(source.root)
     facts, model = (
         read_facts(source.rows_file),
         StockModel(source.folder / "checkpoint", trust_remote_code),
@@ -59,20 +61,27 @@ def export_run(run: Path, target: Path, *, trust_remote_code: bool = False) -> N
         run=Run.of_folder(source.folder),
         study_name=source.root.name,
         study=study,
-        provenance=source.provenance,
+        lineage=_lineage(source),
         facts=facts,
         rows=read_parquet(source.rows_file, ["label", "group", "split"]),
         audits=dict(_audits(source, model, list(study["test_sets"]), positive)),
         max_length=model.max_length,
     )
+    checkpoint, hidden = source.folder / "checkpoint", shutil.ignore_patterns(".*")
     try:
-        with atomic(target) as scratch:
-            shutil.copytree(
-                source.folder / "checkpoint", scratch, ignore=shutil.ignore_patterns(".*")
-            )
+        # An empty folder may be someone's working folder, so it is filled and not replaced.
+        with atomic(target / ".export" if target.exists() else target) as scratch:
+            shutil.copytree(checkpoint, scratch, ignore=hidden)
             (scratch / "README.md").write_text(card.markdown(), encoding="utf-8")
+        if (target / ".export").exists():
+            for file in sorted(
+                (target / ".export").iterdir(), key=lambda f: f.name == "config.json"
+            ):
+                file.rename(target / file.name)
+            (target / ".export").rmdir()
     except OSError as error:
         raise UserError(f"cannot write {target}: {error.strerror or error}.") from error
+    return card.warnings()
 
 
 def _find_run(given: Path) -> _Source:
@@ -93,6 +102,18 @@ def _find_run(given: Path) -> _Source:
     ):
         raise UserError(f"{given} was made from other rows than the study now has. Run it again.")
     return source
+
+
+def _lineage(source: _Source) -> list[dict[str, Any]]:
+    """The provenance of the run, then that of each base that it was made from."""
+    if "repair" not in source.provenance:
+        return [source.provenance]
+    base = source.folder.parents[1] / source.provenance["repair"]["base"] / source.folder.name
+    if folder_sha256(base / "checkpoint") != source.provenance["base_sha256"]:
+        raise UserError(
+            f"{source.folder} was made from another {base} than there is now. Run it again."
+        )
+    return [source.provenance, *_lineage(_Source(base, read_json(base / "provenance.json")))]
 
 
 def _audits(
@@ -127,10 +148,13 @@ def _made_by(model: StockModel, predictions: pd.DataFrame, rows: Path, precision
     by_doubt = np.argsort(stored.max(1))
     spaced = by_doubt[:: max(1, 2 * len(stored) // _ROWS_CHECKED)]
     picks = np.union1d(by_doubt[: _ROWS_CHECKED // 2], spaced)
-    texts = read_parquet(rows, ["row_id", "text"]).set_index("row_id")["text"]
-    texts = texts.reindex(predictions["row_id"].iloc[picks])
-    if texts.isna().any():
+    current = read_parquet(rows).set_index("row_id").reindex(predictions["row_id"])
+    if not all(
+        current[name].fillna("").tolist() == predictions[name].fillna("").tolist()
+        for name in ("label", "group")
+    ):
         return False
+    texts = current["text"].iloc[picks]
     return bool(
         abs(model.probabilities(texts.tolist()) - stored[picks]).max() <= _TOLERANCE[precision]
     )

@@ -80,6 +80,11 @@ def shorten(text: str, most: int = 44) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-most // 2 + 1 :]}"
 
 
+def legend_name(name: str) -> str:
+    # Without the space, a legend would leave out a name that starts with an underscore.
+    return f" {shorten(name, 24)}"
+
+
 def add_legend(figure: Figure) -> None:
     entries: dict[str, Any] = {}
     for axis in figure.axes:

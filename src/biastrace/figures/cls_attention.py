@@ -13,6 +13,7 @@ from biastrace.figures.canvas import (
     add_legend,
     dodge,
     groups_of,
+    legend_name,
     look,
     name_rows,
     panels,
@@ -77,11 +78,6 @@ def _shown_groups(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str], str]:
     return table[table["group"].isin(groups)], groups, note * (len(texts) > _MOST_GROUPS)
 
 
-def _label(group: str) -> str:
-    # Without the space, a legend would leave out a name that starts with an underscore.
-    return f" {shorten(group, 24)}"
-
-
 def _given(table: pd.DataFrame, groups: list[str]) -> Figure:
     words = groups_of(table, "word")[:_MOST_GIVEN_WORDS]
     figure, axes = panels(len(words), sharey=True)
@@ -89,7 +85,7 @@ def _given(table: pd.DataFrame, groups: list[str]) -> Figure:
         for index, group in enumerate(groups):
             values, style = of_word[of_word["group"] == group], look(index)
             offset = dodge(index, len(groups), 0.4)
-            curve(axis, values, "attention", offset, label=_label(group), **style)
+            curve(axis, values, "attention", offset, label=legend_name(group), **style)
             for level in values["uniform"].dropna()[:1]:
                 axis.axhline(level, linestyle=":", color=style["color"])
         texts = of_word.groupby("group")["texts"].first().sum()
@@ -112,7 +108,7 @@ def _top(table: pd.DataFrame, groups: list[str]) -> Figure:
         for index, group in enumerate(groups):
             values = of_layer[of_layer["group"] == group].set_index("word").reindex(words)
             places = [row + dodge(index, len(groups), 0.75) for row in range(len(words))]
-            style, label = look(index), _label(group)
+            style, label = look(index), legend_name(group)
             low, high = values["attention_low"], values["attention_high"]
             axis.hlines(places, low, high, color=style["color"], lw=1)
             axis.plot(values["attention"], places, ls="none", markersize=3.5, label=label, **style)

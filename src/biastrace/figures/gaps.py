@@ -9,10 +9,10 @@ from biastrace.figures.canvas import (
     dodge,
     groups_of,
     height_for,
+    legend_name,
     look,
     name_rows,
     panels,
-    shorten,
 )
 from biastrace.figures.classes import classes_by_ratio
 from biastrace.figures.intervals import (
@@ -67,7 +67,7 @@ def draw_groups(tables: Tables) -> Iterator[Drawing]:
                         of_classes(own, metric, list(classes)),
                         dodge(index, len(groups)),
                     )
-                    marks(axis, rates, offset, chance=False, name=shorten(group, 24), **look(index))
+                    marks(axis, rates, offset, chance=False, name=legend_name(group), **look(index))
                 pooled = arm[arm["metric"] == metric].groupby("label")["chance"].first()
                 chance_marks(axis, pooled.reindex(list(classes)), range(len(classes)))
             axes[0].set_xlabel("found (true-positive rate)")

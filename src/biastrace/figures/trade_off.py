@@ -38,7 +38,7 @@ def draw(tables: Tables) -> Iterator[Drawing]:
         yield Drawing(
             name=f"trade_off.{model}.{set_name}.{metric}",
             section="trade_off",
-            title=f"Accuracy against bias: {model}",
+            title=f"Accuracy against the {_GAPS[metric]} on {set_name}: {model}",
             reading=_READING,
             figure=figure,
         )

@@ -15,6 +15,11 @@ from biastrace.methods.untrained import Untrained
 from biastrace.study.base import Text
 from biastrace.study.sources import model_files
 
+_NO_HEAD = (
+    "This model has no trained head that classifies texts. Name a fine-tuned classifier, limit the "
+    "method to such with its `models`, or train this one with `kind: plain`."
+)
+
 
 class AsIs(Untrained):
     train_keys: ClassVar[frozenset[str]] = frozenset({"max_length", "precision"})
@@ -33,16 +38,15 @@ class AsIs(Untrained):
 
     def check_models(self, models: Mapping[str, Path]) -> None:
         folder = models["pretrained"]
+        self.check_config(folder)
+        if not any(name.startswith("classifier.") for name in _weight_names(folder)):
+            raise UserError(_NO_HEAD)
+
+    def check_config(self, folder: Path) -> None:
+        """What can be told without the weights."""
         config = read_json(folder / "config.json")
-        kinds = config.get("architectures") or ["ForSequenceClassification"]
-        if not any(kind.endswith("ForSequenceClassification") for kind in kinds) or not any(
-            name.startswith("classifier.") for name in _weight_names(folder)
-        ):
-            raise UserError(
-                "This model has no trained head that classifies texts. Name a fine-tuned "
-                "classifier, limit the method to such with its `models`, or train this one with "
-                "`kind: plain`."
-            )
+        if config.get("architectures") and not is_classifier(folder):
+            raise UserError(_NO_HEAD)
         problem = config.get("problem_type")
         if problem == "multi_label_classification":
             raise UserError(
@@ -96,6 +100,11 @@ class AsIs(Untrained):
         return found
 
 
+def is_classifier(folder: Path) -> bool:
+    kinds = read_json(folder / "config.json").get("architectures") or []
+    return any(kind.endswith("ForSequenceClassification") for kind in kinds)
+
+
 def model_labels(folder: Path) -> list[str]:
     """In the order of the model's outputs. transformers leaves two unnamed labels unsaved."""
     config = read_json(folder / "config.json")
@@ -116,16 +125,18 @@ def _key(label: str) -> str:
 def _weight_names(folder: Path) -> list[str]:
     names: list[str] = []
     for file in model_files(folder):
-        if file.suffix == ".safetensors":
-            from safetensors import safe_open
+        try:
+            if file.suffix == ".safetensors":
+                from safetensors import safe_open
 
-            with safe_open(file, "numpy") as weights:
-                names += weights.keys()
-        elif file.suffix == ".bin":
-            import torch
+                with safe_open(file, "numpy") as weights:
+                    names += weights.keys()
+            elif file.suffix == ".bin":
+                import torch
 
-            names += torch.load(file, map_location="meta", weights_only=True)
+                names += torch.load(file, map_location="meta", weights_only=True)
+        except Exception as error:  # both libraries raise many kinds for a damaged file
+            raise UserError(
+                f"{file} cannot be read as weights. If the folder was cloned, run `git lfs pull`."
+            ) from error
     return names
-
-
-METHOD = AsIs

@@ -52,13 +52,20 @@ class Pairs(Section):
             return list(self.words or [])
         pairs = []
         for line in read_terms(locate(self.file, downloads), read_options(self.file)):
-            words = re.split(r"[,;\t]" if re.search(r"[,;\t]", line) else r"\s+", line)
+            cells = re.split(r"[,;\t]" if re.search(r"[,;\t]", line) else r"\s+", line)
+            words = [word for cell in cells if (word := cell.strip(' "'))]
+            if not words:
+                continue
             if not _is_pair(words):
                 raise UserError(
                     f"pairs: the line {line!r} of {self.file} is not two different words. "
                     "Write one pair a line, such as `he, she`."
                 )
             pairs.append((words[0], words[1]))
+        if not pairs:
+            raise UserError(
+                f"pairs: {self.file} has no pairs. Write one a line, such as `he, she`."
+            )
         return pairs
 
 

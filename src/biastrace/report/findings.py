@@ -178,6 +178,18 @@ def _every_test(rows: pd.DataFrame) -> View:
     )
 
 
+def warnings(tables: Mapping[str, pd.DataFrame], *, trains: bool) -> list[str]:
+    """The gravest first. `trains`: whether any method learns from the training rows."""
+    overlaps = [
+        f"{row['in_train']:,.0f} of the {row['rows']:,} rows of the set {row['set']} have a text "
+        "of the training split, which flatters the scores on that set."
+        for row in tables["data_statistics"].query("in_train > 0").to_dict("records")
+    ]
+    flags = tables["flags"].assign(other_set=tables["flags"]["set"] != "test")
+    flags = flags.sort_values(["other_set", "flag"], kind="stable")
+    return [*overlaps * trains, *flags["sentence"]]
+
+
 def term_lines(intervals: pd.DataFrame) -> list[Line]:
     """Of the first arms. No verdicts, since the terms named are the worst of many."""
     lines, named = [], intervals.assign(subject=arm_names(intervals))

@@ -47,7 +47,7 @@ def write_report(
         rows=len(rows),
         ungrouped=int(rows["group"].isna().sum()) if study.data.group else 0,
         runs=len(provenance),
-        flags=tables["flags"]["sentence"].tolist(),
+        flags=findings.warnings(tables, trains=not all(map(study.is_untrained, study.methods))),
         questions=findings.questions(tables["verdicts"]),
         advice=tables["recommendation"].to_dict("records"),
         trade_offs=method_views.trade_off_views(tables["trade_off"]),

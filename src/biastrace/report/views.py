@@ -82,16 +82,20 @@ def composition_view(rows: pd.DataFrame) -> View:
 
 
 def metric_views(metrics: pd.DataFrame, intervals: pd.DataFrame) -> list[View]:
+    """For each set, bias and accuracy apart, or the table would be wider than the page."""
     cells, views = with_intervals(overall(intervals), *ARM_COLUMNS, "set", "metric"), []
-    for name, of_set in metrics[metrics["set"] != "validation"].groupby("set", sort=False):
-        shown = [metric for metric in METRIC_TITLES if metric in set(of_set["metric"])]
-        rows = []
-        for arm, runs in of_set.groupby(ARM_COLUMNS, sort=False):
-            means = runs.groupby("metric")["value"].mean()
-            values = [cells.get((*arm, name, metric), number(means[metric])) for metric in shown]
-            rows.append([*map(str, arm), str(runs["seed"].nunique()), *values])
-        header = ["Model", "Variant", "Method", "Seeds", *(METRIC_TITLES[m] for m in shown)]
-        views.append(View(title=f"Set: {name}", header=header, rows=rows, text_columns=3))
+    reported = metrics[metrics["set"] != "validation"]
+    reported = reported.assign(of_bias=reported["metric"].str.startswith(("eo", "gap", "auc")))
+    for name, of_set in reported.groupby("set", sort=False):
+        for of_bias, own in reversed(list(of_set.groupby("of_bias"))):
+            shown, rows = [metric for metric in METRIC_TITLES if metric in set(own["metric"])], []
+            for arm, runs in own.groupby(ARM_COLUMNS, sort=False):
+                means = runs.groupby("metric")["value"].mean()
+                values = [cells.get((*arm, name, key), number(means[key])) for key in shown]
+                rows.append([*map(str, arm), str(runs["seed"].nunique()), *values])
+            header = ["Model", "Variant", "Method", "Seeds", *(METRIC_TITLES[m] for m in shown)]
+            title = f"{'Bias' if of_bias else 'Accuracy'} on {name}"
+            views.append(View(title=title, header=header, rows=rows, text_columns=3))
     return views
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from biastrace.data.reading.options import DETECT_ALL, ReadOptions
+from biastrace.data.reading.options import DETECT_ALL, ReadOptions, keys_as_options
 from biastrace.data.reading.table import read_columns
 from biastrace.data.reading.terms import read_terms
 from biastrace.errors import about
@@ -26,7 +26,8 @@ def score_file(
     options: ReadOptions,
 ) -> Audit:
     names = [name for name in (label, predicted, *groups, score, text) if name is not None]
-    table = read_columns(path, list(dict.fromkeys(names)), options=options)
+    with keys_as_options():
+        table = read_columns(path, list(dict.fromkeys(names)), options=options)
     words = None if terms is None else read_terms(terms, DETECT_ALL)
 
     def column(name: str | None) -> "pd.Series[str] | None":

@@ -18,6 +18,7 @@ from biastrace.tables.evidence import scored_set
 from biastrace.tables.term_auc import Subgroups
 
 _FEW_STRAY_PREDICTIONS = 0.05
+_ROWS_OF_A_SLIP = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +41,8 @@ def audit_predictions(
     notes = [f"{n:,} rows have {reason} and are left out." for reason, n in dropped.items()]
     notes += _check_classes(rows)
     notes += _check_groups(rows) if given.groups.shape[1] else []
+    for column, kind in {"label": "class", "group": "group"}.items():
+        notes += _check_slips(rows[column], kind)
     if positive is not None:
         positive = find_class(positive, sorted(set(rows["label"])), "positive")
     term_scores = None
@@ -126,6 +129,16 @@ def _check_groups(rows: pd.DataFrame) -> Iterator[str]:
             yield f"{name!r} is read as a group. If it means none, leave those cells empty."
     if without := int(rows["group"].isna().sum()):
         yield f"{without:,} rows have no group, and are left out of group measures."
+
+
+def _check_slips(names: "pd.Series[str]", kind: str) -> Iterator[str]:
+    """A totals row or a typing slip counts as much as a real class or group."""
+    sizes = names.value_counts()
+    if len(tiny := sizes.index[sizes <= _ROWS_OF_A_SLIP]) and sizes.iloc[0] > 10 * _ROWS_OF_A_SLIP:
+        yield (
+            f"Check the {kind} {listing(sorted(tiny), 5)}, of only one or two rows: a slip or a "
+            "row of totals would distort every measure."
+        )
 
 
 def _numbers(scores: "pd.Series[str]") -> Floats:

@@ -83,6 +83,12 @@ class FileSource(Section):
 Files = Annotated[list[FileSource], Field(min_length=1), BeforeValidator(as_list)]
 
 
+def _pinned(folder: Path, found: str, given: str | None) -> dict[str, str]:
+    if given not in (None, found):
+        raise ValueError(f"the files of {folder} have the checksum {found}, not the one given.")
+    return {"id": str(folder), "sha256": found}
+
+
 class HubSource(Section):
     id: str = Field(description="A data set on the Hugging Face hub, or a folder.")
     revision: Text | None = None
@@ -105,7 +111,7 @@ class HubSource(Section):
             for name, file in files.items()
             if file.is_file() and not name.startswith(".")
         }
-        return self.model_copy(update={"id": str(folder), "sha256": json_sha256(checksums)})
+        return self.model_copy(update=_pinned(folder, json_sha256(checksums), self.sha256))
 
 
 class ModelSource(Section):
@@ -124,7 +130,7 @@ class ModelSource(Section):
             return self
         folder = Path(self.id).expanduser()
         if folder.is_dir():
-            return self.model_copy(update={"id": str(folder), "sha256": folder_sha256(folder)})
+            return self.model_copy(update=_pinned(folder, folder_sha256(folder), self.sha256))
         if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", self.id):
             raise ValueError(f"{self.id} is neither a folder nor the name of a model on the hub.")
         return self

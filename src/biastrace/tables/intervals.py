@@ -83,12 +83,11 @@ def class_intervals(evidence: Evidence) -> Iterator[Interval]:
 
 
 def group_intervals(evidence: Evidence) -> Iterator[Interval]:
-    """Each group's rates by class, and their mean over the classes that all groups have.
+    """Each group's rates by class, and their mean over the classes that it has, if two or more.
 
     Their chance level is the rate of all groups together.
     """
     on, trials = evidence.on, evidence.on.rows.trials[..., 0]
-    shared = (trials[:, 0] > 0).all(0)
     pooled = ratio(np.nansum(evidence.rates.mean(0) * trials, 0), trials.sum(0))
     pooled[0] = 1 - pooled[0]
     for group, name in enumerate(on.groups):
@@ -99,16 +98,15 @@ def group_intervals(evidence: Evidence) -> Iterator[Interval]:
             for index in np.flatnonzero(trials[group, kind]).tolist():
                 found = _over_seeds(rates[:, index], low[:, index], high[:, index])
                 yield Interval(on.labels[index], name, None, metric, *found, pooled[kind, index])
-            if metric == "tpr" and shared.any():
-                means = rates[:, shared].mean(1)
+            own = trials[group, kind] > 0
+            if metric == "tpr" and own.sum() > 1:
+                means = rates[:, own].mean(1)
                 below, above = (
-                    np.linalg.norm((side - rates)[:, shared], axis=1) / shared.sum()
+                    np.linalg.norm((side - rates)[:, own], axis=1) / own.sum()
                     for side in (low, high)
                 )
                 found = _over_seeds(means, means - below, means + above)
-                yield Interval(
-                    None, name, None, "balanced_accuracy", *found, pooled[0, shared].mean()
-                )
+                yield Interval(None, name, None, "balanced_accuracy", *found, pooled[0, own].mean())
 
 
 def term_intervals(evidence: TermEvidence) -> Iterator[Interval]:

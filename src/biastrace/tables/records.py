@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from biastrace.data.splitting import SPLITS
+from biastrace.data.splitting import SPLITS, rows_seen
 from biastrace.files import read_json
 from biastrace.parquet import read_facts, read_parquet
 from biastrace.runs import RUN_COLUMNS, Run
@@ -74,7 +74,8 @@ def data_statistics(
     rows_file: Path, test_sets: Sequence[Path], mentions: Sequence[Path], positive: str | None
 ) -> pd.DataFrame:
     """Attanasio et al. 2022, Table 1."""
-    rows = read_parquet(rows_file, ["label", "split"])
+    rows = read_parquet(rows_file, ["label", "split", *["text"] * bool(test_sets)])
+    seen = {p.stem: rows_seen(read_parquet(p, ["text"])["text"], rows) for p in test_sets}
     labels = {name: rows.loc[rows["split"] == name, "label"] for name in SPLITS}
     labels |= {path.stem: read_parquet(path, ["label"])["label"] for path in test_sets}
     terms = {path.stem: len(read_facts(path)["terms"]) for path in mentions}
@@ -86,5 +87,9 @@ def data_statistics(
                 np.nan if positive is None else own.eq(positive).mean() for own in labels.values()
             ],
             "terms": pd.array([terms.get(name) for name in labels], dtype="Int64"),
+            **{
+                f"in_{split}": pd.array([seen.get(name, {}).get(split) for name in labels], "Int64")
+                for split in SPLITS[:2]
+            },
         }
     )

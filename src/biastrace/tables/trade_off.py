@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from biastrace.data.terms import TermMatcher
+from biastrace.parquet import read_parquet
 from biastrace.runs import Run
 from biastrace.stats.classification import defined_mean
 from biastrace.stats.term_auc import term_aucs
@@ -39,9 +40,12 @@ Gaps = Mapping[tuple[str, str], Mapping[Arm, float]]
 
 
 def validation_gaps(
-    evidence: StudyEvidence, files: Mapping[Run, Path], texts: Sequence[str]
+    evidence: StudyEvidence,
+    files: Mapping[Run, Path],
+    rows: pd.DataFrame,
+    test_sets: Mapping[str, Path],
 ) -> Gaps:
-    """A test set's terms are looked for in the validation `texts`, so that it chooses nothing."""
+    """A test set's terms are looked for in the validation texts that it does not hold itself."""
     gaps, first = {}, next(iter(evidence.validation))
     if "eo_excess" in evidence.sets[first][0].measures:
         undefined = np.full((1, 1), np.nan)
@@ -52,11 +56,13 @@ def validation_gaps(
     on = evidence.validation[first].on
     for (arm, name), found in evidence.terms.items():
         if arm == first and on.positive is not None and np.isfinite(found.aucs).any(1).all():
-            subgroups = Subgroups.find(texts, TermMatcher(found.terms)).rows
-            positive, label = on.rows.true == on.positive, on.labels[on.positive]
+            texts = rows.loc[rows["split"] == "validation", "text"]
+            kept = ~texts.isin(read_parquet(test_sets[name], ["text"])["text"]).to_numpy()
+            subgroups = Subgroups.find(texts[kept].tolist(), TermMatcher(found.terms)).rows
+            positive, label = on.rows.true[kept] == on.positive, on.labels[on.positive]
             gaps[name, "term_gap"] = {}
             for other, runs in by_arm(files).items():
-                scores = (positive_scores(path, label) for path in runs.values())
+                scores = (positive_scores(path, label)[kept] for path in runs.values())
                 aucs = np.array(
                     [term_aucs(s, positive=positive, subgroups=subgroups).T for s in scores]
                 )

@@ -14,7 +14,7 @@ from biastrace.errors import UserError, listing
 from biastrace.files import json_sha256, read_json, write_json
 from biastrace.workflow.plan import Plan
 
-_LAST_START = "plans/last.json"
+_LAST_START, _LAST_FINISH = "plans/last.json", "plans/finished.json"
 
 
 def _marker(plan: Plan) -> Path:
@@ -36,14 +36,6 @@ def _settings(plan: Plan) -> dict[str, str]:
     return {key: json.dumps(value) for key, value in study.items()}
 
 
-def last_settings(root: Path) -> dict[str, Any]:
-    """The study as it was last started, from its results' folder."""
-    path = root / _LAST_START
-    if not path.is_file():
-        raise UserError(f"{path} is missing, so the study's settings are unknown. Run it again.")
-    return {key: json.loads(value) for key, value in read_json(path)["settings"].items()}
-
-
 def remember_start(plan: Plan, *, from_scratch: bool) -> None:
     """`from_scratch`: the rows, and so all results, are about to be made from this folder."""
     has_records = _has_records(plan)
@@ -51,6 +43,20 @@ def remember_start(plan: Plan, *, from_scratch: bool) -> None:
     if from_scratch and not has_records:
         write_json(token, _marker(plan))
     write_json({"token": token, "settings": _settings(plan)}, _last_start(plan))
+
+
+def remember_finish(plan: Plan) -> None:
+    write_json(_settings(plan), Path(plan.root, _LAST_FINISH))
+
+
+def finished_settings(root: Path) -> dict[str, Any]:
+    """The study that the results in `root` are of. Raises if another was started after it."""
+    started, finished = root / _LAST_START, root / _LAST_FINISH
+    if not (started.is_file() and finished.is_file()) or (
+        read_json(started)["settings"] != read_json(finished)
+    ):
+        raise UserError(f"The study in {root} has not run to its report. Run it to the end first.")
+    return {key: json.loads(value) for key, value in read_json(finished).items()}
 
 
 def require_records_for_changes(plan: Plan) -> None:

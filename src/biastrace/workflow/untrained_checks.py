@@ -37,6 +37,7 @@ def match_labels(study: Study, folders: Mapping[str, Path], labels: list[str]) -
             method.check_label_map(own.values())
         for model, folder in own.items():
             with about(f"methods.{name} with the model {model}"):
+                method.check_config(folder)
                 names = model_labels(folder)
                 pairs = zip(names, method.classes_of(names, labels), strict=True)
             if renamed := [f"{old!r} as {new!r}" for old, new in pairs if old != new]:

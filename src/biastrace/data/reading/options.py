@@ -1,6 +1,11 @@
 """What a user can say about a file when its content does not tell."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+from biastrace.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -15,3 +20,13 @@ class ReadOptions:
 
 
 DETECT_ALL = ReadOptions()
+
+
+@contextmanager
+def keys_as_options() -> Iterator[None]:
+    """The reader's remedies name keys of a study file, where a command has options."""
+    try:
+        yield
+    except UserError as error:
+        message = re.sub(r"`(delimiter|encoding|member|sheet):?", r"`--\1", str(error))
+        raise UserError(message.replace("`header: false`", "`--no-header`")) from error

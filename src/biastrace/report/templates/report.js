@@ -21,10 +21,10 @@ for (const button of document.querySelectorAll("th button")) {
   button.addEventListener("click", () => sortBy(button.parentElement));
 }
 
-// Paper cannot be clicked, so folded figures open for printing.
+// Paper cannot be clicked, so folded figures and warnings open for printing.
 let opened = [];
 addEventListener("beforeprint", () => {
-  opened = [...document.querySelectorAll("details.figure:not([open])")];
+  opened = [...document.querySelectorAll("details.printed:not([open])")];
   for (const details of opened) details.open = true;
 });
 addEventListener("afterprint", () => {
