@@ -7,7 +7,7 @@ import yaml
 
 from biastrace.errors import UserError
 from biastrace.files import read_json
-from biastrace.study.loading import load_study
+from biastrace.study.loading import load_study, parse_study
 from biastrace.workflow.plan import Plan
 from support import REPOSITORY, write_study
 

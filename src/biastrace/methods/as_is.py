@@ -140,3 +140,6 @@ def _weight_names(folder: Path) -> list[str]:
                 f"{file} cannot be read as weights. If the folder was cloned, run `git lfs pull`."
             ) from error
     return names
+
+
+METHOD = AsIs
