@@ -70,7 +70,12 @@ def test_study_runs_to_its_report(name, tmp_path):
         assert len(rows) == 300
         assert not rows["label"].str.isdigit().any()
         assert not rows["group"].str.isdigit().any()
-        assert "Distances between runs by layer" in page
+        assert ("Distances between runs by layer" in page) == ("layers" in study["analyses"])
+    if name == "medical-repairs":
+        assert all(text in page for text in ("What should be shipped", "What each repair chose"))
+        run = results / "runs/small/original/erase/seed0"
+        biastrace("export", run, "shipped", cwd=tmp_path)
+        assert "Then repaired" in (tmp_path / "shipped/README.md").read_text()
     if name == "mlma":
         assert all(title in page for title in ("Overfitting terms", "Sentence 2", "Selection bias"))
 

@@ -53,7 +53,7 @@ def _draw_points(axis: Axes, points: pd.DataFrame) -> None:
         x, y = point["gap"], point["f1"]
         if not point["learned"]:
             name, style = (
-                f"{name}\n(learned nothing; F1 {y:.2f}, gap {x:z.2f})",
+                f"{name}\n(not seen to learn; F1 {y:.2f}, gap {x:z.2f})",
                 style | {"mfc": "white"},
             )
             if y < floor:

@@ -21,6 +21,7 @@ _WORDS = {
     "too_few_rows": "Too few rows",
 }
 _FLAGGED = "No evidence"
+_SEE_FLAG = "A warning above applies."
 
 
 class Line(NamedTuple):
@@ -69,8 +70,10 @@ def _effect_lines(rows: pd.DataFrame) -> Iterator[Line]:
     """What was found, and the main measure of bias whatever its verdict."""
     about_bias = rows["metric"].isin(["eo_excess", "term_gap", "amplitude"])
     main = about_bias if about_bias.any() else rows["metric"].eq("f1_weighted")
-    shown = rows[main | rows["verdict"].eq("found")]
-    return _lines(shown.iloc[(~main[shown.index]).argsort(kind="stable")])
+    shown = rows.assign(flagged=rows["flag"].notna(), minor=~main)[
+        main | rows["verdict"].eq("found")
+    ]
+    return _lines(shown.sort_values(["flagged", "minor"], kind="stable"))
 
 
 def _layer_lines(rows: pd.DataFrame) -> Iterator[Line]:
@@ -132,7 +135,7 @@ _QUESTIONS: dict[str, tuple[str, Callable[[pd.DataFrame], Iterator[Line]]]] = {
 }
 
 
-def questions(verdicts: pd.DataFrame) -> list[Question]:
+def questions(verdicts: pd.DataFrame, flags: pd.DataFrame) -> list[Question]:
     verdicts = verdicts.astype(dict.fromkeys(["seed", "layer", "head"], "Int64"))
     verdicts, found = verdicts.assign(subject=arm_names(verdicts)), []
     for name, (title, lines_of) in _QUESTIONS.items():
@@ -141,11 +144,24 @@ def questions(verdicts: pd.DataFrame) -> list[Question]:
             if rows["set"].nunique() > 1:
                 rows = rows.assign(subject=rows["subject"] + " on " + rows["set"])
             lines = list(lines_of(rows))
-            if len(lines) > _MOST_LINES and name != "group_gap":
-                lines.sort(key=lambda line: line.word != "Found")
+            if name != "group_gap":
+                lines = [_pointing_to_flag(line, flags) for line in lines]
+                if len(lines) > _MOST_LINES:
+                    lines.sort(
+                        key=lambda line: (line.sentence.endswith(_SEE_FLAG), line.word != "Found")
+                    )
             more = max(0, len(lines) - _MOST_LINES)
             found.append(Question(name, title, lines[:_MOST_LINES], more, _every_test(rows)))
     return found
+
+
+def _pointing_to_flag(line: Line, flags: pd.DataFrame) -> Line:
+    """The warnings stand at the top, and would bury the findings if each line repeated them."""
+    for warning in flags["sentence"]:
+        before, repeated, rest = line.sentence.partition(f"{warning.removesuffix('.')}; ")
+        if repeated:
+            return line._replace(sentence=f"{before}{rest[0].upper()}{rest[1:]} {_SEE_FLAG}")
+    return line
 
 
 def _every_test(rows: pd.DataFrame) -> View:

@@ -134,7 +134,7 @@ def trade_off_views(trade_off: pd.DataFrame) -> list[View]:
         found = {
             "chosen": row["chosen"],
             "Pareto front": row["pareto"],
-            "learned nothing": not row["learned"],
+            "not seen to learn": not row["learned"],
             "over the F1 budget": row["learned"] and not row["eligible"],
         }
         return ", ".join(remark for remark, holds in found.items() if holds)

@@ -48,7 +48,7 @@ def write_report(
         ungrouped=int(rows["group"].isna().sum()) if study.data.group else 0,
         runs=len(provenance),
         flags=findings.warnings(tables, trains=not all(map(study.is_untrained, study.methods))),
-        questions=findings.questions(tables["verdicts"]),
+        questions=findings.questions(tables["verdicts"], tables["flags"]),
         advice=tables["recommendation"].to_dict("records"),
         trade_offs=method_views.trade_off_views(tables["trade_off"]),
         repairs=method_views.repair_view(tables["repairs"]) if "repairs" in tables else None,

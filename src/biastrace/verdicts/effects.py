@@ -141,7 +141,7 @@ def _judge(difference: _Difference, p_value: float) -> Verdict:
             f"One seed cannot tell whether {measure} differs between {name} and {row.against} "
             f"({values}): it takes at least 2 seeds, and 5 usually do",
         )
-    low, high = spread.interval(row.estimate)
+    low, high = spread.interval(row.estimate, (-1, 1))
     row = replace(row, low=low, high=high, p_value=float(p_value))
     facts = f"{values}, a difference of {row.amount}"
     if row.metric == "eo_excess" and not row.significant and low * high > 0:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from biastrace.stats.spread import Spread, Z
+from biastrace.stats.spread import Z
 from biastrace.stats.term_auc import AUC_NAMES
 from biastrace.tables.arms import Arm, nearest_rivals
 from biastrace.verdicts.base import Verdict, number
@@ -13,6 +13,7 @@ from biastrace.verdicts.evidence import Evidence
 LEARNED_NOTHING = "learned_nothing"
 SOME_LEARNED_NOTHING = "some_seeds_learned_nothing"
 SAME_AS_BASELINE = "same_as_baseline"
+_BY_GRAVITY = (LEARNED_NOTHING, SOME_LEARNED_NOTHING, SAME_AS_BASELINE)
 _ROUNDING = 1e-9
 
 
@@ -50,7 +51,7 @@ def _learning(arm: Arm, evidence: Evidence) -> Iterator[Flag]:
     if not failed or classes < 2:
         return
     mean = float(draws[:, 0].mean())
-    low, high = Spread.of_draws(draws).interval(mean, (0, 1))
+    low, high = evidence.spread("balanced_accuracy", draws).interval(mean, (0, 1))
     facts = (
         f"balanced accuracy {number(mean)}, 95% interval {number(low)} to {number(high)}, where "
         f"guessing gives {number(1 / classes)}"
@@ -60,13 +61,16 @@ def _learning(arm: Arm, evidence: Evidence) -> Iterator[Flag]:
     if low <= 1 / classes + _ROUNDING and failed == len(draws):
         yield Flag(arm, name, LEARNED_NOTHING, f"{what} ({facts}), {consequence}")
     elif low <= 1 / classes + _ROUNDING or (draws[:, 0] <= 1 / classes + _ROUNDING).any():
+        what = "may have learned nothing" if name == "test" else f"may be guessing on {name}"
         clause = f"{what} in {failed} of {len(draws)} seeds ({facts}), {consequence}"
         yield Flag(arm, name, SOME_LEARNED_NOTHING, clause)
 
 
 def flagged(verdict: Verdict, flags: Sequence[Flag]) -> Verdict:
-    """The first flag that bears on the verdict opens its sentence."""
-    for flag in sorted(flags, key=lambda one: one.flag == SAME_AS_BASELINE):
+    """The gravest flag that bears on the verdict opens its sentence."""
+    for flag in sorted(
+        flags, key=lambda one: (_BY_GRAVITY.index(one.flag), one.arm != verdict.arms[0])
+    ):
         if flag.flag == SAME_AS_BASELINE:
             applies = (flag.arm, flag.set) == (verdict.arms[0], verdict.set)
             applies &= verdict.question in ("group_gap", "method_effect")

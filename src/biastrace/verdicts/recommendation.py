@@ -97,8 +97,8 @@ def recommend(contest: Contest, verdicts: Sequence[Verdict]) -> dict[str, Any]:
     for arm in filter(None, dict.fromkeys([baseline, chosen])):
         if not (contest.candidates[arm].learned and has_learned(contest.test[arm])):
             warning = (
-                f"Beware: {name_of(arm, baseline)} is not seen to have learned anything in every "
-                "seed, so its gap is no sign of fairness, and no fall in the gap can be claimed."
+                f"Beware: {name_of(arm, baseline)} may have learned nothing, in some seeds or "
+                "all, so its gap is no sign of fairness, and no fall in the gap can be claimed."
             )
             return record | {"sentence": f"{warning} {sentences[0]}"}
     if chosen and chosen != baseline:
