@@ -90,8 +90,12 @@ def add_legend(figure: Figure) -> None:
     for axis in figure.axes:
         handles, labels = axis.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
+    names = sorted(entries, key=lambda name: name == "by chance")
+    # In inches, at the legend's font size.
+    widest = 0.6 + 0.075 * max(map(len, names), default=0)
+    columns = max(1, min(4, len(names), int(figure.get_figwidth() / widest)))
     place: Any = "outside lower center"
-    figure.legend(entries.values(), entries, loc=place, ncols=min(4, len(entries)))
+    figure.legend([entries[name] for name in names], names, loc=place, ncols=columns)
 
 
 def groups_of(table: pd.DataFrame, *columns: str) -> list[tuple[tuple[Any, ...], pd.DataFrame]]:

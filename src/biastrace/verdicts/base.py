@@ -17,6 +17,7 @@ TOO_FEW_SEEDS, TOO_FEW_ROWS = "too_few_seeds", "too_few_rows"
 WIDEST_MARGIN = 0.1
 """An interval that reaches further than this from a rate is too wide to report as not found."""
 _MOST_SEEDS = 200
+_USUAL_SEEDS = (5, 10, 30, 100)
 _WHOLE_NUMBERS = ("seed", "layer", "head")
 _NUMBERS = ("estimate", "low", "high", "p_value", "chance", "paper_p_value")
 
@@ -88,23 +89,28 @@ class Verdict:
 
 
 def shortage(spread: Spread, rows: int, widest: float) -> tuple[str, str]:
-    """What an interval that is too wide lacks most, and how much of it would do."""
-    now = min((part.seeds for part in spread.parts), default=_MOST_SEEDS)
-    options = range(now + 1, _MOST_SEEDS)
-    by_seeds = next((n for n in options if spread.scaled(seeds=n).margin() <= widest), None)
-    factors = 1.1 ** np.arange(1, 100)
-    by_rows = next((f for f in factors if spread.scaled(rows=f).margin() <= widest), None)
-    if by_seeds and (not by_rows or by_seeds / now <= by_rows):
-        return TOO_FEW_SEEDS, f"{by_seeds} seeds"
-    if by_rows:
-        return TOO_FEW_ROWS, f"{_rounded_up(rows * by_rows):,} test rows"
-    both = (
-        f for f in factors if spread.scaled(rows=f, seeds=math.ceil(now * f)).margin() <= widest
-    )
-    factor = next(both, factors[-1])
-    return TOO_FEW_SEEDS, (
-        f"{math.ceil(now * factor)} seeds and {_rounded_up(rows * factor):,} test rows"
-    )
+    """What an interval that is too wide lacks most, and how much of it would do.
+
+    The cheapest of more seeds, more rows, and more rows with the usual seeds.
+    """
+    now = min((part.seeds for part in spread.parts), default=0)
+    options: list[tuple[float, str, str]] = []
+    for seeds in range(now + 1, _MOST_SEEDS if now else 0):
+        if spread.scaled(seeds=seeds).margin() <= widest:
+            options.append((seeds / now, TOO_FEW_SEEDS, f"{seeds} seeds"))
+            break
+    for seeds in [now, *(count for count in _USUAL_SEEDS if count > now > 0)]:
+        factors = 1.1 ** np.arange(1, 150)
+        enough = (f for f in factors if spread.scaled(rows=f, seeds=seeds).margin() <= widest)
+        if factor := next(enough, None):
+            needed = (
+                f"{seeds} seeds and " * (seeds > now) + f"{_rounded_up(rows * factor):,} test rows"
+            )
+            growth = seeds / now if now else 1
+            options.append(
+                (factor * growth, TOO_FEW_SEEDS if growth > factor else TOO_FEW_ROWS, needed)
+            )
+    return min(options, default=(0, TOO_FEW_SEEDS, f"{_MOST_SEEDS} seeds or more"))[1:]
 
 
 def _rounded_up(count: float) -> int:

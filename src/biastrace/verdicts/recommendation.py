@@ -148,7 +148,8 @@ def _choice(contest: Contest, chosen: Arm | None) -> str:
     new, old = (number(contest.candidates[arm].validation_gap) for arm in (chosen, baseline))
     budget = f"On the validation rows, within {contest.max_f1_loss:g} of weighted F1,"
     if chosen == baseline:
-        return f"Keep {baseline.method}. {budget} no other method lowers {measure} ({old})."
+        rows = f" on the {baseline.variant} rows" * (baseline.variant != "original")
+        return f"Keep {baseline.method}{rows}. {budget} nothing else lowers {measure} from {old}."
     choice = f"Recommended: {name_of(chosen, baseline)}. {budget}"
     if not contest.candidates[baseline].learned:
         return f"{choice} it does best of those that have learned, with {measure} at {new}."
