@@ -12,7 +12,7 @@ from calibration.scenarios import measure
         ("gap: fair, 9:1, one seed", 100),
         ("variant: same gap, rare classes", 40),
         ("method: same gap, 3 seeds", 60),
-        ("method: same AUCs", 40),
+        ("method: same AUCs", 20),
         ("layer: same variants, 4 seeds", 80),
         ("head: gap in no head, 9:1", 20),
         ("amplitude: fair, rare classes", 25),
