@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from biastrace.runs import NO_MODEL
-from biastrace.stats.correction import holm
-from biastrace.stats.spread import LEVEL
 from biastrace.tables.arms import AS_THE_DATA_IS, Arm
 from biastrace.verdicts.base import FOUND, NOT_FOUND, TOO_FEW_SEEDS, Verdict, number
 from biastrace.verdicts.effects import MEASURES, difference_between
@@ -167,7 +165,8 @@ def _test_result(contest: Contest, gap: Verdict, f1: Verdict) -> Iterator[str]:
         yield f"{subject} {number(gap.estimate)}, which one seed cannot confirm: 5 usually do."
         return
     if not gap.significant:
-        outcome = "which may be chance" + ", as the seeds are few" * (gap.verdict == TOO_FEW_SEEDS)
+        outcome = "which may be chance" + ", allowing for the number of tests" * (gap.high < 0)
+        outcome += ", and the seeds are few" * (gap.verdict == TOO_FEW_SEEDS)
     else:
         outcome = "a real fall" if gap.estimate < 0 else "a real rise, so do not ship it"
     yield f"{subject} {gap.amount}, {outcome}."
@@ -204,13 +203,10 @@ def _levelling(gain: float, loss: float, levelled: bool) -> str:
 
 
 def _others(contest: Contest, tests: Mapping[Arm, Verdict]) -> str:
-    """Picking among all of them by their test results needs a correction of its own."""
-    learned = {arm: row for arm, row in tests.items() if has_learned(contest.test[arm])}
-    p_values = holm([row.p_value for row in learned.values()])
     better = [
         name_of(arm, contest.baseline)
-        for (arm, row), p_value in zip(learned.items(), p_values, strict=True)
-        if p_value <= LEVEL and row.estimate < 0
+        for arm, row in tests.items()
+        if row.significant and row.estimate < 0 and has_learned(contest.test[arm])
     ]
     if not better:
         return f"No method can be told to do better than {contest.baseline.method}."
