@@ -110,7 +110,7 @@ def _head_lines(rows: pd.DataFrame) -> Iterator[Line]:
         (line,) = _lines(best)
         if seeds > 1:
             counts = Counter(zip(found["layer"], found["head"], strict=True)).most_common(3)
-            heads = "; ".join(f"head {h} of layer {layer}: {n}" for (layer, h), n in counts)
+            heads = "; ".join(f"in {n}, head {h} of layer {layer}" for (layer, h), n in counts)
             summary = f"A head is confirmed in {found['seed'].nunique()} of {seeds} seeds"
             largest = f"The largest fall is in seed {best['seed'].iloc[0]}. {line.sentence}"
             line = line._replace(sentence=f"{summary}{f' ({heads})' if heads else ''}. {largest}")

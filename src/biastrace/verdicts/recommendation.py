@@ -147,7 +147,10 @@ def _choice(contest: Contest, chosen: Arm | None) -> str:
     budget = f"On the validation rows, within {contest.max_f1_loss:g} of weighted F1,"
     if chosen == baseline:
         rows = f" on the {baseline.variant} rows" * (baseline.variant != "original")
-        return f"Keep {baseline.method}{rows}. {budget} nothing else lowers {measure} from {old}."
+        return (
+            f"Keep {baseline.method}{rows}, which is not to say that it is fair. {budget} nothing "
+            f"else lowers {measure} from {old}."
+        )
     choice = f"Recommended: {name_of(chosen, baseline)}. {budget}"
     if not contest.candidates[baseline].learned:
         return f"{choice} it does best of those that have learned, with {measure} at {new}."
