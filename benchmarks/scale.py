@@ -55,7 +55,9 @@ def run_study(folder: Path, study: dict[str, object], *options: str) -> tuple[fl
     command = [sys.executable, "-m", "biastrace", "run", "study.yaml", *options]
     started = time.perf_counter()
     with (folder / "output.txt").open("w") as output:
-        process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
+        # A warm worker is no child of the command, so its memory would go uncounted.
+        cold = {**os.environ, "BIASTRACE_WARM_START": "0"}
+        process = subprocess.Popen(command, cwd=folder, env=cold, stdout=output, stderr=output)
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit((folder / "output.txt").read_text()[-3000:])
