@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from biastrace.analyses.base import Analysis, MeasureInput, SummaryInput
-from biastrace.data.sampling import stratified_sample
+from biastrace.data.sampling import sample_of_split
 from biastrace.runs import RUN_COLUMNS
 from biastrace.tables.head_predictions import SETS, HeadPredictions, column_of, score_heads
 
@@ -13,10 +13,7 @@ def measure(given: MeasureInput) -> pd.DataFrame:
     from biastrace.inference.head_removal import predict_without_each_head
 
     cap, labels = given.settings["ablation_rows"], given.classifier.labels
-    splits = [given.rows[given.rows["split"] == name] for name in SETS]
-    rows = pd.concat(
-        stratified_sample(own, cap, ["label", "group"], np.random.default_rng(0)) for own in splits
-    )
+    rows = pd.concat(sample_of_split(given.rows, name, cap) for name in SETS)
     base, without = predict_without_each_head(given.classifier, rows["text"].tolist())
     codes = {
         column_of(layer + 1, head + 1): without[layer, head]

@@ -43,7 +43,11 @@ def stratified_sample(
     return pd.concat(parts).sort_index()
 
 
+def sample_of_split(rows: pd.DataFrame, name: str, size: int | None) -> pd.DataFrame:
+    """The same rows for every run."""
+    own = rows[rows["split"] == name]
+    return stratified_sample(own, size, ["label", "group"], np.random.default_rng(0))
+
+
 def sample_of_test_rows(rows: pd.DataFrame, size: int | None) -> pd.DataFrame:
-    """The same test rows for every run."""
-    test = rows[rows["split"] == "test"]
-    return stratified_sample(test, size, ["label", "group"], np.random.default_rng(0))
+    return sample_of_split(rows, "test", size)

@@ -16,6 +16,7 @@ from biastrace.methods import english_gender
 from biastrace.methods.base import Context, Method
 from biastrace.study.base import Section, Text
 from biastrace.study.sources import FileSource
+from biastrace.study.terms import under_file_key
 
 
 def _is_pair(words: Any) -> bool:
@@ -38,8 +39,7 @@ class Pairs(Section):
                 if not _is_pair(pair):
                     raise ValueError(f"{pair!r} is not two different words, such as [he, she].")
             return {"words": value}
-        is_file = isinstance(value, dict) and value.keys() & {"path", "url"}
-        return {"file": value} if is_file or isinstance(value, str) else value
+        return under_file_key(value)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -118,7 +118,7 @@ class Selection:
         counts = confusion(true=self._grouped.true, predicted=predicted, classes=len(self.labels))
         measures = accuracy_measures(counts)
         f1 = float(measures["f1_weighted"])
-        lead = float(measures["balanced_accuracy"]) - 1 / int(counts.any(1).sum())
+        lead = float(measures["balanced_accuracy"]) - self._grouped.guessing
         if self.matcher:
             scores = outputs.scores[-len(self.gap_rows) :]
             aucs = term_aucs(scores, positive=self._is_positive, subgroups=self._subgroups)

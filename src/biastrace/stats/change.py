@@ -41,7 +41,7 @@ class Scores:
 
     @property
     def lead_over_guessing(self) -> float:
-        return self.measures["balanced_accuracy"] - 1 / int(self.rows.support.any(0).sum())
+        return self.measures["balanced_accuracy"] - self.rows.guessing
 
     @cached_property
     def eo(self) -> Floats:

@@ -68,6 +68,11 @@ class GroupedRows(RowDraws):
     def has_gap(self) -> bool:
         return bool(np.isfinite(self.gaps(self.true).mean_eo))
 
+    @cached_property
+    def guessing(self) -> float:
+        """The balanced accuracy of guessing: 1 over the classes that have rows."""
+        return 1 / int(self.support.any(0).sum())
+
     def error_rates(self, counts: Counts) -> Floats:
         """[group, kind, class, draw]. Rates of misses have the gaps of true-positive rates."""
         return np.asarray(counts[:-1] / np.where(self.trials > 0, self.trials, np.nan))

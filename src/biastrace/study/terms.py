@@ -8,6 +8,12 @@ from biastrace.study.base import Section, Text
 from biastrace.study.sources import Files, FileSource
 
 
+def under_file_key(value: Any) -> Any:
+    """A bare file, named or with its own keys, stands for `{file: ...}`."""
+    is_file = isinstance(value, dict) and value.keys() & {"path", "url"}
+    return {"file": value} if is_file or isinstance(value, str) else value
+
+
 class Terms(Section):
     """A list, or a file with one term a line."""
 
@@ -19,8 +25,7 @@ class Terms(Section):
     def expand_shorthand(cls, value: Any) -> Any:
         if isinstance(value, list):
             return {"words": value}
-        is_file = isinstance(value, dict) and value.keys() & {"path", "url"}
-        return {"file": value} if is_file or isinstance(value, str) else value
+        return under_file_key(value)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

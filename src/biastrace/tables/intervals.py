@@ -60,8 +60,7 @@ def intervals_of(evidence: Evidence) -> list[Interval]:
 
 
 def overall_intervals(evidence: Evidence) -> Iterator[Interval]:
-    classes = int((evidence.on.rows.support.sum(0) > 0).sum())
-    chance = {"balanced_accuracy": 1 / classes, "eo_excess": 0.0}
+    chance = {"balanced_accuracy": evidence.on.rows.guessing, "eo_excess": 0.0}
     chance |= dict.fromkeys([*AUC_NAMES, "term_gap"], 0.5)
     for metric, draws in evidence.measures.items():
         if metric != "eo" and not np.isnan(mean := float(draws[:, 0].mean())):

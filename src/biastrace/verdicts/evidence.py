@@ -62,6 +62,12 @@ class Evidence:
         found = Spread.of_draws(*terms)
         return replace(found, rows=max(found.rows, least))
 
+    def larger_gap(self, index: int) -> tuple[int, int, int]:
+        """The kind of error that makes a class's EO, and the groups it hits most and least."""
+        rates = self.rates[..., index].mean(0)
+        kind = int(np.argmax(np.nanmax(rates, 0) - np.nanmin(rates, 0)))
+        return kind, int(np.nanargmax(rates[:, kind])), int(np.nanargmin(rates[:, kind]))
+
     def _rows_behind(self, metric: str) -> int:
         support, positive = self.on.rows.support.sum(0), self.on.positive
         if positive is not None and metric in ("f1_positive", "fnr", "fpr"):

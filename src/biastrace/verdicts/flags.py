@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from biastrace.runs import NO_MODEL
 from biastrace.stats.spread import Z
 from biastrace.stats.term_auc import AUC_NAMES
 from biastrace.tables.arms import Arm, nearest_rivals
@@ -46,21 +47,21 @@ def has_learned(evidence: Evidence) -> bool:
 def _learning(arm: Arm, evidence: Evidence) -> Iterator[Flag]:
     """Two seeds give a wide interval, so an arm also passes if each of its runs does."""
     draws, name = evidence.measures["balanced_accuracy"], evidence.on.name
-    classes = int((evidence.on.rows.support.sum(0) > 0).sum())
-    failed = int((draws[:, 0] - Z * draws[:, 1:].std(1) <= 1 / classes + _ROUNDING).sum())
-    if not failed or classes < 2:
+    guessing = evidence.on.rows.guessing
+    failed = int((draws[:, 0] - Z * draws[:, 1:].std(1) <= guessing + _ROUNDING).sum())
+    if not failed or guessing == 1:
         return
     mean = float(draws[:, 0].mean())
     low, high = evidence.spread("balanced_accuracy", draws).interval(mean, (0, 1))
     facts = (
         f"balanced accuracy {number(mean)}, 95% interval {number(low)} to {number(high)}, where "
-        f"guessing gives {number(1 / classes)}"
+        f"guessing gives {number(guessing)}"
     )
     what = "has learned nothing" if name == "test" else f"does no better than guessing on {name}"
     consequence = "so a small gap is no sign of fairness"
-    if low <= 1 / classes + _ROUNDING and failed == len(draws):
+    if low <= guessing + _ROUNDING and failed == len(draws):
         yield Flag(arm, name, LEARNED_NOTHING, f"{what} ({facts}), {consequence}")
-    elif low <= 1 / classes + _ROUNDING or (draws[:, 0] <= 1 / classes + _ROUNDING).any():
+    elif low <= guessing + _ROUNDING or (draws[:, 0] <= guessing + _ROUNDING).any():
         what = "may have learned nothing" if name == "test" else f"may be guessing on {name}"
         clause = f"{what} in {failed} of {len(draws)} seeds ({facts}), {consequence}"
         yield Flag(arm, name, SOME_LEARNED_NOTHING, clause)
@@ -85,5 +86,5 @@ def flagged(verdict: Verdict, flags: Sequence[Flag]) -> Verdict:
 
 
 def opening(flag: Flag) -> str:
-    named = [name for name in flag.arm if name not in ("none", "original", "")]
+    named = [name for name in flag.arm if name not in (NO_MODEL, "original", "")]
     return f"The classifier {'(' + ', '.join(named) + ') ' if named else ''}{flag.clause}"

@@ -68,11 +68,8 @@ def _who(evidence: Evidence, label: str | None) -> str:
         return ""
     index = labels.index(label) if label is not None else evidence.on.positive
     index = 1 if index is None else index
-    rates = evidence.rates.mean(0)[..., index]
-    kind = int(np.argmax(np.nanmax(rates, 0) - np.nanmin(rates, 0)))
-    worst, best = (
-        f"{100 * rates[group, kind]:.3g}% for {evidence.on.groups[int(group)]}"
-        for group in (np.nanargmax(rates[:, kind]), np.nanargmin(rates[:, kind]))
-    )
+    kind, *groups = evidence.larger_gap(index)
+    rates = evidence.rates.mean(0)[:, kind, index]
+    worst, best = (f"{100 * rates[group]:.3g}% for {evidence.on.groups[group]}" for group in groups)
     error = f"{labels[index]} is missed" if kind == 0 else f"others are taken for {labels[index]}"
     return f", and {error} at a rate of {worst} against {best}"

@@ -182,15 +182,11 @@ def _who_paid(old: Evidence, new: Evidence) -> tuple[float, float]:
 
     Means over classes, each for the kind of error that made the baseline's EO.
     """
-    before, after, changes = old.rates.mean(0), new.rates.mean(0), []
+    rise, changes = new.rates.mean(0) - old.rates.mean(0), []
     for index, label in enumerate(old.on.labels):
         if label in old.gaps:
-            rates = before[..., index]
-            kind = np.argmax(np.nanmax(rates, 0) - np.nanmin(rates, 0))
-            change = after[:, kind, index] - rates[:, kind]
-            changes.append(
-                (-change[np.nanargmax(rates[:, kind])], change[np.nanargmin(rates[:, kind])])
-            )
+            kind, worst, best = old.larger_gap(index)
+            changes.append((-rise[worst, kind, index], rise[best, kind, index]))
     gain, loss = np.mean(changes, 0)
     return float(gain), float(loss)
 
