@@ -112,7 +112,7 @@ def test_entropy_and_its_gradients_equal_those_of_stock_attentions(checkpoint):
     ours, stock = load(checkpoint), stock_model(checkpoint)
     batch = ours.pack(ours.encode(TEXTS))
     meter = EntropyMeter(batch)
-    ours.logits(batch, on_attention=meter)
+    ours.logits(batch, meter=meter)
     weights = torch.stack(stock(**padded(checkpoint), output_attentions=True).attentions).mean(2)
     expected = torch.stack(
         [

@@ -25,10 +25,9 @@ def token_entropies(
     classifier.model.eval()
     for indices, batch in classifier.batches(texts):
         meter = EntropyMeter(batch)
-        classifier.logits(batch, on_attention=meter)
-        means = torch.stack(meter.layers).double().mean(0).cpu().numpy()
-        for index, entropies in zip(indices, means, strict=True):
-            yield index, entropies[: len(texts[index])]
+        classifier.logits(batch, meter=meter)
+        means = meter.per_token().double().mean(0).cpu().numpy()
+        yield from zip(indices, np.split(means, batch.starts[1:].tolist()), strict=True)
 
 
 @dataclass(frozen=True, kw_only=True)

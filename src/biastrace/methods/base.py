@@ -62,6 +62,10 @@ class Context:
 
 
 class Objective(Protocol):
+    @property
+    def draws_new_tokens(self) -> bool:
+        """Whether the model may be shown tokens that no training text has."""
+
     def forward(self, classifier: Classifier, batch: PackedBatch) -> tuple[Tensor, Tensor | None]:
         """Logits of a training batch, and a penalty per text whose mean is added to the loss."""
 
@@ -103,6 +107,10 @@ class Method(Section):
     def relative_cost(self) -> float:
         """Of a training step, against plain fine-tuning, for booking time and memory."""
         return 1.0
+
+    @property
+    def draws_new_tokens(self) -> bool:
+        return False
 
     def helper_models(self) -> dict[str, ModelSource]:
         """Further pretrained models, by role."""

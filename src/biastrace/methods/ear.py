@@ -27,7 +27,7 @@ class Ear(Method):
             # The control must take plain's very kernels, which differ on a GPU.
             return super().forward(classifier, batch)
         meter = EntropyMeter(batch, second_softmax=self.entropy == "softmax")
-        logits = classifier.logits(batch, on_attention=meter)
+        logits = classifier.logits(batch, meter=meter)
         return logits, -self.alpha * meter.per_text()
 
 

@@ -69,7 +69,9 @@ class PlantedHead(Method):
 
         shape = classifier.shape
         draws = torch.rand(shape.layers, len(batch.texts), shape.heads, device=classifier.device)
-        kept = (draws >= self.head_dropout).repeat_interleave(batch.lengths, dim=1)
+        kept = (draws >= self.head_dropout).repeat_interleave(
+            batch.lengths, dim=1, output_size=batch.input_ids.shape[1]
+        )
         return classifier.logits(batch, head_mask=kept), None
 
     def _token_ids(self, tokenizer: Any) -> list[int]:

@@ -13,6 +13,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AttentionInterface
 
+from biastrace.models.dropout import attention_dropout
+from biastrace.models.entropy import EntropyMeter
+from biastrace.models.flash import can_flash, flash_attention
+from biastrace.models.grids import Grid
 from biastrace.models.packing import PackedBatch
 from biastrace.models.reserved_tokens import ReservedTokens
 
@@ -30,7 +34,13 @@ class Pass:
     head_mask: Tensor | None = None  # [layers, heads] or [layers, T, heads]; 0 removes a head
     reserved: ReservedTokens | None = None
     on_attention: AttentionObserver | None = None
+    meter: EntropyMeter | None = None
+    first_tokens_only_at: int | None = None  # the layer whose other outputs nothing reads
     layers_done: int = 0
+
+    @property
+    def needs_weights(self) -> bool:
+        return bool(self.on_attention or self.meter)
 
 
 def packed_attention(
@@ -47,36 +57,83 @@ def packed_attention(
     **_: Any,
 ) -> tuple[Tensor, None]:
     """From [1, heads, T, d] inputs to the [1, T, heads, d] output that transformers expects."""
-    batch, layer = biastrace_pass.batch, biastrace_pass.layers_done
-    biastrace_pass.layers_done += 1
-    query, key, value = (
-        batch.by_text(states[0].transpose(0, 1)).transpose(1, 2) for states in (query, key, value)
-    )
-    visible = batch.real[:, None, None, :]
-    if sliding_window:
-        visible = visible & batch.closer_than(sliding_window)
-    if biastrace_pass.reserved:
-        allowed = visible & ~biastrace_pass.reserved.hidden_keys(batch, layer + 1, query.shape[1])
+    this_pass, batch = biastrace_pass, biastrace_pass.batch
+    this_pass.layers_done += 1
+    states = [one.squeeze(0).transpose(0, 1) for one in (query, key, value)]
+    needs_grids = this_pass.needs_weights or this_pass.reserved or sliding_window
+    if not needs_grids and can_flash(*states):
+        output = flash_attention(
+            *states, bounds=batch.bounds, longest=batch.longest, scaling=scaling, dropout=dropout
+        )
+    else:
+        output = _attend_in_grids(this_pass, states, scaling, dropout, sliding_window)
+    if this_pass.head_mask is not None:
+        # The output is linear in the weights, so this equals setting them to 0.
+        output = output * this_pass.head_mask[this_pass.layers_done - 1, ..., None].to(output.dtype)
+    return output[None], None
+
+
+def _attend_in_grids(
+    this_pass: Pass, states: list[Tensor], scaling: float, dropout: float, window: int | None
+) -> Tensor:
+    batch, layer = this_pass.batch, this_pass.layers_done
+    layout = batch.in_one_grid if this_pass.on_attention else batch.by_like_length
+    first_only = layer == this_pass.first_tokens_only_at
+    if first_only:
+        firsts = torch.cat([grid.sources[:, 0] for grid in layout.grids])
+        sizes = [len(grid.real) for grid in layout.grids]
+        queries = list(states[0].index_select(0, firsts)[:, :, None].split(sizes))
+    else:
+        queries = layout.spread(states[0])
+
+    outputs, all_weights = [], []
+    grids = zip(layout.grids, queries, *map(layout.spread, states[1:]), strict=True)
+    for grid, query, key, value in grids:
+        visible = _visible_keys(this_pass, grid, window, heads=query.shape[1])
+        # A CPU has no fused kernel with dropout, and one path gives all methods the same masks.
+        if this_pass.needs_weights or (dropout and query.device.type == "cpu"):
+            all_weights.append(_weights(query, key, visible, scaling))
+            outputs.append(attention_dropout(all_weights[-1], dropout).to(value.dtype) @ value)
+        else:
+            outputs.append(
+                functional.scaled_dot_product_attention(
+                    query, key, value, attn_mask=visible, dropout_p=dropout, scale=scaling
+                )
+            )
+    if this_pass.on_attention:
+        this_pass.on_attention(layer, all_weights[0])
+    if this_pass.meter:
+        this_pass.meter.add_layer(layout, all_weights)
+    if first_only:
+        attended = torch.cat(outputs).squeeze(2)
+        return attended.new_zeros(states[2].shape).index_copy_(0, firsts, attended)
+    return layout.collect(outputs)
+
+
+def _visible_keys(this_pass: Pass, grid: Grid, window: int | None, heads: int) -> Tensor | None:
+    """[b, heads or 1, L or 1, L], or None if every token sees its whole row."""
+    if not (grid.has_gaps or window or this_pass.reserved):
+        return None
+    visible = grid.real[:, None, None, :]
+    if window:
+        # By position, so that tokens left out of a text still count.
+        places = grid.by_text(this_pass.batch.position_ids[0])
+        visible = visible & ((places[:, None, :, None] - places[:, None, None, :]).abs() < window)
+    if this_pass.reserved:
+        tokens = grid.by_text(this_pass.batch.input_ids[0])
+        hidden = this_pass.reserved.hidden_keys(tokens, grid.real, this_pass.layers_done, heads)
+        allowed = visible & ~hidden
         # A token whose window holds no reserved token must still attend to something.
         visible = allowed.where(allowed.any(-1, keepdim=True), visible)
+    return visible
 
-    # A CPU has no fused kernel with dropout, and one code path gives all methods the same masks.
-    if biastrace_pass.on_attention or (dropout and query.device.type == "cpu"):
-        scores = (query * scaling) @ key.transpose(2, 3)
-        weights = scores.masked_fill_(~visible, -torch.inf).softmax(-1, dtype=torch.float32)
-        if biastrace_pass.on_attention:
-            biastrace_pass.on_attention(layer + 1, weights)
-        output = functional.dropout(weights, dropout).to(value.dtype) @ value
-    else:
-        output = functional.scaled_dot_product_attention(
-            query, key, value, attn_mask=visible, dropout_p=dropout, scale=scaling
-        )
 
-    output = batch.repack(output.transpose(1, 2))
-    if biastrace_pass.head_mask is not None:
-        # The output is linear in the weights, so this equals setting them to 0.
-        output = output * biastrace_pass.head_mask[layer, ..., None].to(output.dtype)
-    return output[None], None
+def _weights(query: Tensor, key: Tensor, visible: Tensor | None, scaling: float) -> Tensor:
+    scores = (query * scaling) @ key.transpose(2, 3)
+    if visible is not None:
+        # Unlike filling, adding costs nothing on the way back.
+        scores += torch.where(visible, 0.0, -torch.inf)
+    return scores.softmax(-1, dtype=torch.float32)
 
 
 AttentionInterface.register(SEAM, packed_attention)

@@ -14,7 +14,9 @@ from transformers import AutoModelForSequenceClassification
 from biastrace.errors import UserError
 from biastrace.models.attention import AttentionObserver, Pass
 from biastrace.models.encoder import Encoder
+from biastrace.models.entropy import EntropyMeter
 from biastrace.models.families import family_of
+from biastrace.models.first_tokens import first_tokens, skipping_other_tokens
 from biastrace.models.loading import load_config, load_weights
 from biastrace.models.packing import PackedBatch, Tokens
 from biastrace.models.remote_code import copy_code
@@ -83,33 +85,26 @@ class Classifier(Encoder):
         head_mask: Tensor | None = None,
         on_attention: AttentionObserver | None = None,
         on_hidden: HiddenObserver | None = None,
+        meter: EntropyMeter | None = None,
         start: LayerInput | None = None,
     ) -> Tensor:
         """[B, classes] float32 logits. With `start`, the blocks before it do not run."""
-        narrow_at = None if on_hidden else self.family.after_attention
-
-        def first_tokens(states: Tensor) -> Tensor:
-            return states[0].index_select(0, batch.starts)[:, None]
-
-        def narrow(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-            return tuple(first_tokens(states) for states in inputs)
+        this_pass = Pass(batch=batch, head_mask=head_mask, on_attention=on_attention, meter=meter)
+        narrowed = self.family.after_attention is not None and not on_hidden
 
         def enter_head(_: nn.Module, __: Any, states: Tensor) -> Tensor:
             # bf16 logits have so few values that ties would distort AUCs.
             torch.set_autocast_enabled(self.device.type, False)
             if self._reads_mean:
-                return batch.mean_by_text(states[0].float())[:, None]
-            return (states if narrow_at else first_tokens(states)).float()
+                return batch.mean_by_text(states.squeeze(0).float())[:, None]
+            return (states if narrowed else first_tokens(states, batch)).float()
 
         with ExitStack() as stack:
             if on_hidden:
                 self._observe_hidden(on_hidden, stack)
-            if narrow_at:
-                # The head reads first tokens alone, so the last block can drop the others early.
-                after_attention = self._blocks[-1].get_submodule(narrow_at)
-                stack.enter_context(after_attention.register_forward_pre_hook(narrow))
+            if narrowed:
+                stack.enter_context(skipping_other_tokens(self._blocks, self.family, this_pass))
             stack.enter_context(self._last_module.register_forward_hook(enter_head))
-            this_pass = Pass(batch=batch, head_mask=head_mask, on_attention=on_attention)
             if start:
                 this_pass.layers_done = start.layers_before
                 stack.enter_context(self._starting_at(start))

@@ -8,10 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import torch
 from filelock import FileLock, Timeout
+from numpy.typing import NDArray
 
 from biastrace.errors import UserError
+from biastrace.models.allocator import keep_freed_memory
 from biastrace.study.training import Precision
 
 # Narrower models spend more on casts than a CPU's bf16 instructions save.
@@ -29,6 +32,7 @@ def claim_device(*, threads: int, gpu_requested: bool) -> Iterator[torch.device]
                 "node. Check the partition in the profile and that PyTorch is a CUDA build, or "
                 "set BIASTRACE_ALLOW_CPU=1 to run on the CPU."
             )
+        keep_freed_memory()
         yield torch.device("cpu")
     elif gpu_requested and "SLURM_JOB_ID" in os.environ:
         yield torch.device("cuda", 0)
@@ -77,6 +81,12 @@ def _cpu_has_bf16() -> bool:
     features = Path("/proc/cpuinfo")
     flags = features.read_text().split() if features.exists() else []
     return "avx512_bf16" in flags or "amx_bf16" in flags
+
+
+def to_device(array: NDArray[np.generic], device: torch.device) -> torch.Tensor:
+    """Without waiting for a GPU, which a copy from unpinned memory may do."""
+    values = torch.from_numpy(array)
+    return (values.pin_memory() if device.type == "cuda" else values).to(device, non_blocking=True)
 
 
 def describe(device: torch.device) -> str:

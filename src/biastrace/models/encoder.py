@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from biastrace.errors import UserError
 from biastrace.models.attention import SEAM, Pass
 from biastrace.models.device import resolve_precision
+from biastrace.models.dropout import replace_dropout
 from biastrace.models.families import family_of, shape_of
 from biastrace.models.loading import blaming_own_code
 from biastrace.models.packing import PackedBatch, Tokens, by_length, pack
@@ -45,6 +46,7 @@ class Encoder:
     def _connect(self) -> None:
         self._blocks = self.model.base_model.get_submodule(self.family.blocks)
         self.model.set_attn_implementation(SEAM)
+        replace_dropout(self.model)
 
     @torch.no_grad()
     def _connect_and_compare(self) -> None:

@@ -1,8 +1,11 @@
 """Attention entropy (Attanasio et al. 2022, equations 3 to 6)."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
+from biastrace.models.grids import Layout
 from biastrace.models.packing import PackedBatch
 
 
@@ -16,18 +19,24 @@ def token_entropy(weights: Tensor, real: Tensor, *, second_softmax: bool = True)
 
 
 class EntropyMeter:
-    """An attention observer that keeps each layer's token entropies."""
+    """The token entropies of each layer of one pass."""
 
     def __init__(self, batch: PackedBatch, *, second_softmax: bool = True) -> None:
         self.batch = batch
         self.second_softmax = second_softmax
-        self.layers: list[Tensor] = []
+        self._layers: list[Tensor] = []
 
-    def __call__(self, layer: int, weights: Tensor) -> None:
-        self.layers.append(
-            token_entropy(weights, self.batch.real, second_softmax=self.second_softmax)
-        )
+    def add_layer(self, layout: Layout, weights: Sequence[Tensor]) -> None:
+        by_grid = [
+            token_entropy(own, grid.real, second_softmax=self.second_softmax)[:, None, :, None]
+            for own, grid in zip(weights, layout.grids, strict=True)
+        ]
+        self._layers.append(layout.collect(by_grid).flatten())
+
+    def per_token(self) -> Tensor:
+        """[layers, T]."""
+        return torch.stack(self._layers)
 
     def per_text(self) -> Tensor:
         """[B]: the mean over a text's tokens, summed over layers."""
-        return torch.stack(self.layers).sum((0, 2)) / self.batch.lengths
+        return self.batch.mean_by_text(self.per_token().sum(0)[:, None]).flatten()

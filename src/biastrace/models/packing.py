@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+from biastrace.models.device import to_device
+from biastrace.models.grids import Layout, of_like_length
 
 Tokens = NDArray[np.int32]
 TOKENS_PER_PASS = 2048
@@ -21,27 +25,37 @@ class PackedBatch:
     position_ids: Tensor  # [1, T]
     starts: Tensor  # [B], each text's first token
     lengths: Tensor  # [B]
-    real: Tensor  # [B, L], false where a text has ended
-    sources: Tensor  # [B·L], the token that fills each slot
-    slots: Tensor  # [T], the slot of each token
 
-    def by_text(self, packed: Tensor) -> Tensor:
-        """[T, ...] to [B, L, ...]. Slots past a text's end repeat a token and must be masked."""
-        return packed.index_select(0, self.sources).view(*self.real.shape, *packed.shape[1:])
+    @cached_property
+    def longest(self) -> int:
+        return max(map(len, self.texts))
 
-    def repack(self, by_text: Tensor) -> Tensor:
-        """[B, L, ...] to [T, ...]."""
-        return by_text.flatten(0, 1).index_select(0, self.slots)
+    @cached_property
+    def bounds(self) -> Tensor:
+        """[B + 1]: each text's first token, then T."""
+        return to_device(np.cumsum([0, *map(len, self.texts)], dtype=np.int32), self.starts.device)
 
-    def closer_than(self, distance: int) -> Tensor:
-        """[B, 1, L, L]. By position, so that tokens left out of a text still count."""
-        places = self.by_text(self.position_ids[0])
-        queries, keys = places[:, None, :, None], places[:, None, None, :]
-        return (queries - distance < keys) & (keys < queries + distance)
+    @cached_property
+    def in_one_grid(self) -> Layout:
+        return Layout(_lengths(self.texts), [np.arange(len(self.texts))], self.starts.device)
+
+    @cached_property
+    def by_like_length(self) -> Layout:
+        if not self.starts.is_cpu:
+            # On a GPU, more calls cost more than gaps do.
+            return self.in_one_grid
+        lengths = _lengths(self.texts)
+        return Layout(lengths, list(of_like_length(lengths)), self.starts.device)
+
+    @property
+    def real(self) -> Tensor:
+        """[B, L], false where a text has ended."""
+        return self.in_one_grid.grids[0].real
 
     def mean_by_text(self, packed: Tensor) -> Tensor:
         """[T, width] to [B, width]."""
-        return (self.by_text(packed) * self.real[..., None]).sum(1) / self.lengths[:, None]
+        by_text = self.in_one_grid.grids[0].by_text(packed)
+        return (by_text * self.real[..., None]).sum(1) / self.lengths[:, None]
 
 
 def pack(
@@ -52,26 +66,23 @@ def pack(
     positions: Sequence[NDArray[np.int64]] | None = None,
 ) -> PackedBatch:
     """`positions`, counted from 0, are for texts with tokens left out."""
-    lengths = np.array([len(tokens) for tokens in texts])
+    lengths = _lengths(texts)
     starts = lengths.cumsum() - lengths
-    offsets = np.arange(lengths.max())
-    real = offsets < lengths[:, None]
-
-    places = real.nonzero()[1] if positions is None else np.concatenate(positions)
-
-    def tensor(array: NDArray[np.generic]) -> Tensor:
-        return torch.from_numpy(array).to(device, non_blocking=True)
-
+    if positions is None:
+        places = np.arange(lengths.sum()) - starts.repeat(lengths)
+    else:
+        places = np.concatenate(positions)
     return PackedBatch(
         texts=texts,
-        input_ids=tensor(np.concatenate(texts).astype(np.int64))[None],
-        position_ids=tensor(places + first_position)[None],
-        starts=tensor(starts),
-        lengths=tensor(lengths),
-        real=tensor(real),
-        sources=tensor((starts[:, None] + offsets * real).ravel()),
-        slots=tensor(np.flatnonzero(real)),
+        input_ids=to_device(np.concatenate(texts).astype(np.int64), device)[None],
+        position_ids=to_device(places + first_position, device)[None],
+        starts=to_device(starts, device),
+        lengths=to_device(lengths, device),
     )
+
+
+def _lengths(texts: Sequence[Tokens]) -> NDArray[np.int64]:
+    return np.array([len(tokens) for tokens in texts])
 
 
 def by_length(texts: Sequence[Tokens], budget: int = TOKENS_PER_PASS) -> Iterator[list[int]]:

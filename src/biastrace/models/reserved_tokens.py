@@ -6,8 +6,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from biastrace.models.packing import PackedBatch
-
 CONFIG_KEY = "biastrace_reserved_tokens"
 
 
@@ -19,10 +17,9 @@ class ReservedTokens:
     layer: int  # from 1
     head: int  # from 1
 
-    def hidden_keys(self, batch: PackedBatch, layer: int, heads: int) -> Tensor:
-        """[B, heads, 1, L]: true where a head of `layer` must not look."""
-        tokens = batch.by_text(batch.input_ids[0])
-        reserved = torch.isin(tokens, tokens.new_tensor(self.token_ids)) & batch.real
+    def hidden_keys(self, tokens: Tensor, real: Tensor, layer: int, heads: int) -> Tensor:
+        """From [b, L] tokens to [b, heads, 1, L]: true where a head of `layer` must not look."""
+        reserved = torch.isin(tokens, tokens.new_tensor(self.token_ids)) & real
         hidden = reserved[:, None, None, :].repeat(1, heads, 1, 1)
         if layer == self.layer:
             # Left free, a pretrained head may look elsewhere so firmly that it never finds them.

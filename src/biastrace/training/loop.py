@@ -21,6 +21,7 @@ from biastrace.seeds import derive_seed, random_stream
 from biastrace.study.training import Training
 from biastrace.training.examples import Examples
 from biastrace.training.loss import accumulate_gradient, validate
+from biastrace.training.optimiser import Optimiser
 from biastrace.training.resume import ResumeStore
 
 log = logging.getLogger(__name__)
@@ -35,21 +36,6 @@ def learning_rate_factor(step: int, *, steps: int, warmup: float) -> float:
     if step < warmup_steps:
         return step / warmup_steps
     return (steps - step) / (steps - warmup_steps)
-
-
-def make_optimizer(model: nn.Module, settings: Training) -> torch.optim.AdamW:
-    """Biases and normalisation weights do not decay."""
-    parameters = list(model.parameters())
-    groups: list[dict[str, Any]] = [
-        {"params": [p for p in parameters if p.ndim > 1]},
-        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(
-        groups,
-        lr=settings.learning_rate,
-        weight_decay=settings.weight_decay,
-        fused=True,
-    )
 
 
 @dataclass(kw_only=True)
@@ -75,7 +61,9 @@ class FineTuning:
 
     def __post_init__(self) -> None:
         self.model: nn.Module = self.classifier.model
-        self.optimizer = make_optimizer(self.model, self.settings)
+        texts = [*self.training.tokens, *(self.training.alternatives or ())]
+        known = None if self.method.draws_new_tokens else texts
+        self.optimiser = Optimiser(self.model, self.settings, known)
         self.steps_per_epoch = math.ceil(len(self.training) / self.settings.batch_size)
         self.steps = self.steps_per_epoch * self.settings.epochs
         self.progress = Progress()
@@ -116,7 +104,8 @@ class FineTuning:
             progress.epoch_loss += accumulate_gradient(
                 self.classifier, self.method, examples, rows, settings.micro_batch_size
             )
-            self._update_weights()
+            factor = learning_rate_factor(progress.step, steps=self.steps, warmup=settings.warmup)
+            self.optimiser.step(settings.learning_rate * factor)
             progress.step += 1
             if (
                 progress.step % _STEPS_BETWEEN_LOSS_CHECKS == 0
@@ -127,18 +116,9 @@ class FineTuning:
             bar.update()
             self._save_if_due()
 
-    def _update_weights(self) -> None:
-        settings = self.settings
-        if settings.max_grad_norm is not None:
-            nn.utils.clip_grad_norm_(self.model.parameters(), settings.max_grad_norm)
-        factor = learning_rate_factor(self.progress.step, steps=self.steps, warmup=settings.warmup)
-        for group in self.optimizer.param_groups:
-            group["lr"] = settings.learning_rate * factor
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-
     def _close_epoch(self, examples: Examples) -> None:
         progress = self.progress
+        self.optimiser.settle()
         validation_loss, entropy = validate(self.classifier, self.validation)
         self._require_finite(validation_loss)
         improved = all(validation_loss < past["validation_loss"] for past in progress.history)
@@ -176,7 +156,7 @@ class FineTuning:
             self.store.save(
                 {
                     "model": self.model.state_dict(),
-                    "optimizer": self.optimizer.state_dict(),
+                    "optimiser": self.optimiser.state(),
                     "progress": vars(self.progress),
                 }
             )
@@ -185,7 +165,7 @@ class FineTuning:
         state = self.store.load()
         if state is not None:
             self.model.load_state_dict(state["model"])
-            self.optimizer.load_state_dict(state["optimizer"])
+            self.optimiser.restore(state["optimiser"])
             self.progress = Progress(**state["progress"])
             self.progress.resumed_at_steps.append(self.progress.step)
             log.info("Resuming at step %d of %d.", self.progress.step, self.steps)

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from biastrace.methods.base import Objective
 from biastrace.models.classifier import Classifier
+from biastrace.models.device import to_device
 from biastrace.models.entropy import EntropyMeter
 from biastrace.training.examples import Examples
 
@@ -47,13 +48,13 @@ def validate(classifier: Classifier, examples: Examples) -> tuple[float, float]:
     loss, entropy = torch.zeros(2, dtype=torch.float64, device=classifier.device)
     for indices, batch in classifier.batches(examples.tokens):
         meter = EntropyMeter(batch)
-        logits = classifier.logits(batch, on_attention=meter)
+        logits = classifier.logits(batch, meter=meter)
         loss += _weighted_cross_entropy(logits, examples, np.array(indices))
         entropy += meter.per_text().sum()
     return float(loss) / float(examples.weights.sum()), float(entropy) / len(examples)
 
 
 def _weighted_cross_entropy(logits: Tensor, examples: Examples, rows: NDArray[np.int64]) -> Tensor:
-    classes = torch.from_numpy(examples.classes[rows]).to(logits.device, non_blocking=True)
-    weights = torch.from_numpy(examples.weights[rows]).float().to(logits.device, non_blocking=True)
+    classes = to_device(examples.classes[rows], logits.device)
+    weights = to_device(examples.weights[rows].astype(np.float32), logits.device)
     return (functional.cross_entropy(logits, classes, reduction="none") * weights).sum()

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from biastrace.data.terms import TermMatcher
 from biastrace.models.classifier import Classifier
+from biastrace.models.device import to_device
 from biastrace.models.packing import PackedBatch, Tokens
 from biastrace.models.sampler import ContextSampler
 
@@ -44,6 +45,10 @@ class Occlusion:
     window: int
     sampler: ContextSampler | None
 
+    @property
+    def draws_new_tokens(self) -> bool:
+        return self.sampler is not None
+
     def forward(self, classifier: Classifier, batch: PackedBatch) -> tuple[Tensor, Tensor | None]:
         logits = classifier.logits(batch)
         found = [
@@ -56,7 +61,7 @@ class Occlusion:
         owners, texts, mentions = zip(*found, strict=True)
         squares = self.importance(classifier, texts, mentions) ** 2
         penalty = squares.new_zeros(len(batch.texts))
-        owner = torch.tensor(owners, device=penalty.device)
+        owner = to_device(np.array(owners), penalty.device)
         return logits, self.alpha * penalty.index_add(0, owner, squares)
 
     def importance(
