@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run setup test test-slurm lint lock
+.PHONY: run setup test test-slurm bench lint lock
 
 run: $(READY)
 	$(BIN)/biastrace run config.yaml
@@ -18,6 +18,10 @@ test: $(READY)
 test-slurm: $(READY)
 	tests/slurm/cluster.sh install
 	$(BIN)/pytest -m slurm tests/slurm
+
+# About half an hour on two cores, which must have nothing else to do. ONLY="ear map" runs those.
+bench: $(READY)
+	PYTHONPATH=benchmarks $(BIN)/python -m speed $(ONLY)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ import torch
 
 from biastrace.data.synthetic import invent_biographies
 from biastrace.errors import UserError
-from biastrace.inference.head_removal import predict_without_each_head
+from biastrace.inference.head_removal import logits_without_each, predict_without_each_head
 from biastrace.models.classifier import Classifier
 from biastrace.models.packing import by_length
 from support import TINY_MODELS, make_tiny_model
@@ -36,29 +36,36 @@ def classifier(request, tmp_path_factory):
     return loaded
 
 
-@pytest.mark.parametrize("removed", [[], [(0, 1), (2, 3)]])
-def test_predictions_equal_those_of_whole_passes(classifier, removed, monkeypatch):
+def mask_of(heads):
+    mask = torch.ones(3, 4)
+    for place in heads:
+        mask[place] = 0
+    return mask
+
+
+def test_predictions_equal_those_of_whole_passes(classifier, monkeypatch):
     monkeypatch.setattr("biastrace.models.encoder.by_length", partial(by_length, budget=400))
     tokens = classifier.encode(TEXTS)
-
-    def mask_of(heads):
-        mask = torch.ones(3, 4)
-        for place in heads:
-            mask[place] = 0
-        return mask
 
     def whole_pass(heads):
         return classifier.probabilities(tokens, head_mask=mask_of(heads)).argmax(1)
 
     classifier.model.train()
-    base, without = predict_without_each_head(
-        classifier, TEXTS, head_mask=mask_of(removed) if removed else None
-    )
+    base, without = predict_without_each_head(classifier, TEXTS)
     assert without.shape == (3, 4, len(TEXTS))
-    np.testing.assert_array_equal(base, whole_pass(removed))
+    np.testing.assert_array_equal(base, whole_pass([]))
     for place in product(range(3), range(4)):
-        np.testing.assert_array_equal(without[place], whole_pass([*removed, place]))
+        np.testing.assert_array_equal(without[place], whole_pass([place]))
     assert (without != base).any((1, 2)).all(), "each layer must matter, or this shows nothing"
+
+
+def test_heads_already_removed_stay_removed(classifier):
+    batch = classifier.pack(classifier.encode(DISTINCT[:4]))
+    removed, heads = [(0, 1), (2, 3)], [(1, 0), (0, 2), (2, 1)]
+    found = logits_without_each(classifier, batch, heads, removed)
+    for logits, more in zip(found, [[], *([head] for head in heads)], strict=True):
+        expected = classifier.logits(batch, head_mask=mask_of(removed + more))
+        torch.testing.assert_close(logits, expected)
 
 
 def test_a_pass_from_any_layer_gives_the_same_logits(classifier):

@@ -27,11 +27,10 @@ def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
     pairs = list(combinations(range(len(runs)), 2))
     distances, references = [], []
     for layer in dumped_layers(folders[0] / "hidden.parquet") if pairs else []:
-        js = _attention_distances(folders, layer, pairs) if layer else np.full(len(pairs), np.nan)
-        states, width = _representations(folders, layer)
-        for (a, b), divergence in zip(pairs, js, strict=True):
+        states, width = representations(folders, layer)
+        for (a, b), found in zip(pairs, distances_at(folders, layer, states, pairs), strict=True):
             pair = (model, method, runs[a].variant, runs[a].seed, runs[b].variant, runs[b].seed)
-            distances.append((*pair, layer, divergence, *state_distances(states[a], states[b])))
+            distances.append((*pair, layer, *found))
         unrelated = state_distances(states[0], states[1].shuffled(random_stream("shuffle", layer)))
         tokens = len(states[0].directions)
         too_few = tokens < FEWEST_TOKENS_PER_DIMENSION * width
@@ -52,15 +51,26 @@ def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
     }
 
 
-def _representations(folders: Sequence[Path], layer: int) -> tuple[list[Representation], int]:
+def distances_at(
+    folders: Sequence[Path],
+    layer: int,
+    states: Sequence[Representation],
+    pairs: Sequence[tuple[int, int]],
+) -> NDArray[np.float64]:
+    """JS, SVCCA and CKA for each pair of runs."""
+    js = _attention_distances(folders, layer, pairs) if layer else np.full(len(pairs), np.nan)
+    return np.column_stack([js, [state_distances(states[a], states[b]) for a, b in pairs]])
+
+
+def representations(folders: Sequence[Path], layer: int) -> tuple[list[Representation], int]:
     """Each run decomposed once, and the layer's width."""
-    representations, token_rows = [], []
+    decomposed, token_rows = [], []
     for folder in folders:
         row_ids, states = read_hidden(folder / "hidden.parquet", layer)
         token_rows.append(row_ids)
-        representations.append(Representation.of(states))
+        decomposed.append(Representation.of(states))
     _require_same_tokens(token_rows, folders)
-    return representations, states.shape[1]
+    return decomposed, states.shape[1]
 
 
 def _attention_distances(

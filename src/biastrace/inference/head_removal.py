@@ -1,6 +1,7 @@
 """Predictions with one head of one layer removed, for every such head."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -12,43 +13,45 @@ from biastrace.models.classifier import Classifier
 from biastrace.models.packing import PackedBatch
 
 Classes = NDArray[np.int32]
+Head = tuple[int, int]
+"""Layer and head, from 0."""
+
+
+def mask_without(classifier: Classifier, heads: Sequence[Head]) -> Tensor:
+    """A removed head has weights of 0, and nothing is renormalised."""
+    mask = torch.ones(classifier.shape.layers, classifier.shape.heads)
+    for head in heads:
+        mask[head] = 0
+    return mask.to(classifier.device)
 
 
 @torch.inference_mode()
-def predict_without_each_head(
-    classifier: Classifier, texts: Sequence[str], *, head_mask: Tensor | None = None
-) -> tuple[Classes, Classes]:
-    """Indices into `classifier.labels`: [text] as it is, and [layer, head, text] without a head.
-
-    A removed head has weights of 0, and nothing is renormalised. The heads that are 0 in
-    `head_mask`, of shape [layer, head], are removed throughout.
-    """
-    shape = classifier.shape
-    if head_mask is None:
-        head_mask = torch.ones(shape.layers, shape.heads)
-    head_mask = head_mask.to(classifier.device)
-    text_of_row, distinct = pd.factorize(np.array(texts, dtype=object))
-    base = np.empty(len(distinct), np.int32)
-    without = np.empty((shape.layers, shape.heads, len(distinct)), np.int32)
+def logits_without_each(
+    classifier: Classifier, batch: PackedBatch, heads: Sequence[Head], removed: Sequence[Head] = ()
+) -> Iterator[Tensor]:
+    """The logits without `removed`, and then without each of `heads` as well."""
     classifier.model.eval()
-    for indices, batch in classifier.batches(classifier.encode(distinct.tolist())):
-        base[indices], without[:, :, indices] = _predict_batch(classifier, batch, head_mask)
-    return base[text_of_row], without[:, :, text_of_row]
-
-
-def _predict_batch(
-    classifier: Classifier, batch: PackedBatch, head_mask: Tensor
-) -> tuple[Classes, Classes]:
-    base, layer_inputs = classifier.logits_and_layer_inputs(batch, head_mask=head_mask)
-    without = base.repeat(*head_mask.shape, 1, 1)
-    for layer, head in head_mask.nonzero().tolist():
-        mask = head_mask.clone()
+    shared = mask_without(classifier, removed)
+    base, layer_inputs = classifier.logits_and_layer_inputs(batch, head_mask=shared)
+    yield base
+    for layer, head in heads:
+        mask = shared.clone()
         mask[layer, head] = 0
         # Removing a head changes nothing before its layer.
-        without[layer, head] = classifier.logits(batch, head_mask=mask, start=layer_inputs[layer])
+        yield classifier.logits(batch, head_mask=mask, start=layer_inputs[layer])
 
-    def classes(logits: Tensor) -> Classes:
+
+def predict_without_each_head(
+    classifier: Classifier, texts: Sequence[str]
+) -> tuple[Classes, Classes]:
+    """Indices into `classifier.labels`: [text] as it is, and [layer, head, text] without a head."""
+    shape = classifier.shape
+    heads = list(product(range(shape.layers), range(shape.heads)))
+    text_of_row, distinct = pd.factorize(np.array(texts, dtype=object))
+    predicted = np.empty((1 + len(heads), len(distinct)), np.int32)
+    for indices, batch in classifier.batches(classifier.encode(distinct.tolist())):
+        logits = torch.stack(list(logits_without_each(classifier, batch, heads)))
         classifier.require_finite(logits)
-        return logits.argmax(-1).int().cpu().numpy()
-
-    return classes(base), classes(without)
+        predicted[:, indices] = logits.argmax(-1).cpu().numpy()
+    by_row = predicted[:, text_of_row]
+    return by_row[0], by_row[1:].reshape(shape.layers, shape.heads, len(texts))

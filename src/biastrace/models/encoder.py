@@ -84,7 +84,13 @@ class Encoder:
         encoded: list[Tokens] = []
         for start in range(0, len(texts), _TEXTS_PER_TOKENIZER_CALL):
             chunk = list(texts[start : start + _TEXTS_PER_TOKENIZER_CALL])
-            ids = self.tokenizer(chunk, truncation=True, max_length=self.max_length)["input_ids"]
+            ids = self.tokenizer(
+                chunk,
+                truncation=True,
+                max_length=self.max_length,
+                return_attention_mask=False,
+                return_token_type_ids=False,
+            )["input_ids"]
             encoded.extend(np.array(tokens, dtype=np.int32) for tokens in ids)
         return encoded
 

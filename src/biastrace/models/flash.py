@@ -37,7 +37,11 @@ def can_flash(query: Tensor, key: Tensor, value: Tensor) -> bool:
 def kernel_is_right(device: torch.device, head_width: int) -> bool:
     """Cards and builds differ in what they support, so the kernel is tried before it is trusted."""
     try:
-        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cuda", enabled=False):
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast("cuda", enabled=False),
+        ):
             right = _agrees_with_plain_attention(device, head_width)
     except (RuntimeError, AttributeError) as error:
         log.info("Variable-length attention is not available: %s", error)

@@ -5,15 +5,11 @@ from functools import partial
 from itertools import product
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from biastrace.inference.head_removal import Head, logits_without_each, mask_without
 from biastrace.models.editing import remove_heads
 from biastrace.repairs.problem import Problem, Trial
 from biastrace.repairs.selection import Measured, Outputs
-
-Head = tuple[int, int]
-"""Layer and head, from 0."""
 
 
 def prune_greedily(
@@ -55,22 +51,13 @@ def _trial(problem: Problem, removed: Sequence[Head], measured: Measured) -> Tri
     places = [[layer + 1, head + 1] for layer, head in sorted(removed)]
     *others, last = [f"head {head} of layer {layer}" for layer, head in places]
     return Trial(
-        edit=partial(remove_heads, head_mask=_mask(problem, removed)),
+        edit=partial(remove_heads, head_mask=mask_without(problem.classifier, removed)),
         choice=f"removed {', '.join(others)} and {last}" if others else f"removed {last}",
         settings={"heads": places},
         measured=measured,
     )
 
 
-def _mask(problem: Problem, removed: Sequence[Head]) -> Tensor:
-    shape = problem.classifier.shape
-    mask = torch.ones(shape.layers, shape.heads)
-    for head in removed:
-        mask[head] = 0
-    return mask.to(problem.classifier.device)
-
-
-@torch.inference_mode()
 def _without_each(
     problem: Problem, removed: Sequence[Head], heads: Sequence[Head]
 ) -> dict[Head, Measured]:
@@ -78,12 +65,9 @@ def _without_each(
     classifier, selection = problem.classifier, problem.selection
     predicted = np.empty((len(heads), len(problem.tokens)), np.int32)
     scores = np.empty(predicted.shape)
-    shared, masks = _mask(problem, removed), [_mask(problem, [*removed, head]) for head in heads]
-    classifier.model.eval()
     for rows, batch in classifier.batches(problem.tokens):
-        _, layer_inputs = classifier.logits_and_layer_inputs(batch, head_mask=shared)
-        for index, (layer, _) in enumerate(heads):
-            logits = classifier.logits(batch, head_mask=masks[index], start=layer_inputs[layer])
+        _, *without = logits_without_each(classifier, batch, heads, removed)
+        for index, logits in enumerate(without):
             classifier.require_finite(logits)
             outputs = selection.outputs_of(logits.cpu().double().softmax(-1).numpy())
             predicted[index, rows], scores[index, rows] = outputs

@@ -1,0 +1,1 @@
+"""biastrace beside stock transformers: `make bench`."""

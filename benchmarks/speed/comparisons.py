@@ -1,0 +1,204 @@
+"""The rows of the table in docs/performance.md, each with its baseline and target."""
+
+import math
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from biastrace.models.device import resolve_precision
+from biastrace.models.pretrained import read_shape
+from speed import distances, growth, inference, training
+from speed.setting import (
+    BERT,
+    DEVICE,
+    DISTILBERT,
+    MINILM,
+    SMALL_BERT,
+    Setting,
+    madlibs,
+    rows_of,
+    training_rows_of,
+)
+from speed.training import Schedule
+from speed.turns import Lap, take_turns
+
+# A GPU needs more work in a round for its time to be measurable.
+SCALE = 16 if DEVICE.type == "cuda" else 1
+RANDOM, GROUPED = "`Trainer`, SDPA, dynamic padding", "`Trainer`, batches grouped by length"
+PADDED = "padded to 120, eager attention, fp32"
+
+
+class Row(NamedTuple):
+    work: str
+    baseline: str
+    values: Sequence[float]
+    """One for each round; none if the hardware cannot run it."""
+    target: float
+    unit: str = "×"
+    at_most: bool = False
+    detail: str = ""
+
+
+def _speed_up(
+    work: str, baseline: str, ours: Sequence[Lap], theirs: Sequence[Lap], target: float, unit: str
+) -> Row:
+    ratios = [other.pace / own.pace for own, other in zip(ours, theirs, strict=False)]
+    rates = [np.median([1 / lap.pace for lap in laps[: len(ratios)]]) for laps in (ours, theirs)]
+    own, other = (f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}" for rate in rates)
+    return Row(work, baseline, ratios, target, detail=f"{own} against {other} {unit}/s")
+
+
+def _share_of_peak(
+    work: str, setting: Setting, ours: Sequence[Lap], peaks: Sequence[Lap], *, with_entropy: bool
+) -> Row:
+    shape = read_shape(setting.folder, setting.model)
+    flops = [training.useful_flops(shape, lap.result, with_entropy=with_entropy) for lap in ours]
+    rates = np.array(flops) / [lap.seconds for lap in ours]
+    peak = np.array([1 / lap.pace for lap in peaks])
+    detail = f"{np.median(rates) / 1e9:,.0f} against {np.median(peak) / 1e9:,.0f} GFLOP/s"
+    return Row(work, "the fastest fp32 matrix product", 100 * rates / peak, 80, "%", detail=detail)
+
+
+def _require_same_results(ours: Sequence[Lap], theirs: Sequence[Lap]) -> None:
+    for own, other in zip(ours, theirs, strict=False):
+        np.testing.assert_allclose(own.result, other.result, atol=1e-4, err_msg="The sides differ.")
+
+
+def _training_setting(model: str, study: str, max_length: int) -> Setting:
+    rows = training_rows_of(study)
+    classes = pd.factorize(rows["label"])[0]
+    return Setting(model=model, texts=rows["text"].tolist(), classes=classes, max_length=max_length)
+
+
+def ear() -> Iterator[Row]:
+    setting = _training_setting(BERT, "mlma", 120)
+    schedule = Schedule(batch_size=64, steps_per_round=SCALE)
+    sides = {
+        "plain": partial(training.ours, setting, schedule, "plain", "fp32"),
+        "ear": partial(training.ours, setting, schedule, "ear", "fp32"),
+        "peak": training.matrix_peak,
+        "padded": partial(training.padded_ear, setting, schedule),
+    }
+    if resolve_precision("auto", DEVICE, width=768) == "bf16":
+        sides["bf16"] = partial(training.ours, setting, schedule, "ear", "bf16")
+    laps = take_turns(sides, dict.fromkeys(sides, 11) | {"padded": 3})
+    _require_same_results(laps["ear"], laps["padded"])
+    work = "EAR training, BERT-base, MlMA, batch 64"
+    yield _speed_up(f"{work}, fp32", PADDED, laps["ear"], laps["padded"], 8, "tokens")
+    if "bf16" in laps:
+        yield _speed_up("The same in bf16", PADDED, laps["bf16"], laps["padded"], 20, "tokens")
+    else:
+        yield Row("The same in bf16", PADDED, [], 20, detail="this hardware has no bf16")
+    extra = [100 * (a.pace / b.pace - 1) for a, b in zip(laps["ear"], laps["plain"], strict=True)]
+    yield Row("EAR's extra time", "`plain`", extra, 5, "%", at_most=True)
+    yield _share_of_peak("Its useful FLOPs", setting, laps["ear"], laps["peak"], with_entropy=True)
+
+
+def _against_trainer(setting: Setting, schedule: Schedule) -> dict[str, Sequence[Lap]]:
+    sides = {
+        RANDOM: partial(training.trainer, setting, schedule, False),
+        "ours": partial(training.ours, setting, schedule, "plain", "fp32"),
+        GROUPED: partial(training.trainer, setting, schedule, True),
+        "peak": training.matrix_peak,
+    }
+    laps = take_turns(sides, dict.fromkeys(sides, 3))
+    _require_same_results(laps["ours"], laps[RANDOM])
+    return laps
+
+
+def plain() -> Iterator[Row]:
+    setting = _training_setting(DISTILBERT, "medical-bios", 256)
+    laps = _against_trainer(setting, Schedule(batch_size=32, steps_per_round=3 * SCALE))
+    work = "Plain training, DistilBERT, medical biographies, batch 32"
+    yield _speed_up(work, RANDOM, laps["ours"], laps[RANDOM], 1.7, "tokens")
+    yield _speed_up("The same", GROUPED, laps["ours"], laps[GROUPED], 1.1, "tokens")
+    yield _share_of_peak(
+        "Its useful FLOPs", setting, laps["ours"], laps["peak"], with_entropy=False
+    )
+
+
+def small() -> Iterator[Row]:
+    """Whole epochs, where packing has the least to gain."""
+    setting = _training_setting(SMALL_BERT, "mlma", 120)
+    steps = math.ceil(len(setting.texts) / 64)
+    laps = _against_trainer(setting, Schedule(batch_size=64, steps_per_round=steps))
+    work = "Plain training, small BERT, whole epochs of MlMA"
+    yield _speed_up(work, RANDOM, laps["ours"], laps[RANDOM], 1, "tokens")
+    yield _speed_up("The same", GROUPED, laps["ours"], laps[GROUPED], 1, "tokens")
+
+
+def head_map() -> Iterator[Row]:
+    setting = Setting(model=BERT, texts=rows_of("medical-bios")["text"].tolist())
+    rows = inference.BATCH_SIZE * SCALE
+    sides = {
+        "ours": partial(inference.our_head_map, setting, rows),
+        "stock": partial(inference.stock_head_map, setting, rows),
+    }
+    laps = take_turns(sides, dict.fromkeys(sides, 3))
+    _require_same_results(*laps.values())
+    work = "The map of BERT-base's 144 heads, medical biographies"
+    yield _speed_up(work, "a stock pass a head, dynamic padding", *laps.values(), 4, "heads")
+
+
+def predict() -> Iterator[Row]:
+    texts = madlibs()
+    for name, model, batches in (("BERT-base", BERT, 8), ("small BERT", SMALL_BERT, 200)):
+        setting = Setting(model=model, texts=texts)
+        sides = {
+            "ours": partial(inference.our_predictions, setting, batches * SCALE),
+            "stock": partial(inference.stock_predictions, setting, batches * SCALE),
+        }
+        laps = take_turns(sides, dict.fromkeys(sides, 5))
+        _require_same_results(*laps.values())
+        baseline = "stock, batches of 64, dynamic padding"
+        yield _speed_up(f"Predicting madlibs, {name}", baseline, *laps.values(), 1.4, "texts")
+
+
+def layers() -> Iterator[Row]:
+    setting = Setting(model=BERT, texts=rows_of("medical-bios")["text"].tolist()[:128])
+    with tempfile.TemporaryDirectory() as name:
+        folders = [Path(name, f"run{run}") for run in range(10)]
+        take_turns({"dump": partial(distances.write_runs, setting, folders)}, {"dump": 1})
+        sides = {
+            "ours": partial(distances.ours, folders),
+            "plain": partial(distances.plain, folders),
+        }
+        laps = take_turns(sides, dict.fromkeys(sides, 3))
+    _require_same_results(*laps.values())
+    work = "Layer distances of 10 runs, 768 wide, 128 biographies"
+    yield _speed_up(work, "scipy for JS, a fresh SVD for each pair", *laps.values(), 5, "pairs")
+
+
+def rows() -> Iterator[Row]:
+    texts = rows_of("medical-bios")["text"].tolist()
+    for name, model, task, usual in (
+        ("Prediction, small BERT", SMALL_BERT, growth.predict, 2000),
+        ("Dumps, MiniLM", MINILM, growth.dump, 128),
+        ("Head map, small BERT", SMALL_BERT, growth.map_heads, 1000),
+    ):
+        setting = Setting(model=model, texts=texts, max_length=128)
+        sides = {str(n): partial(growth.once, setting, task, n) for n in (usual, 10 * usual)}
+        (few,), (many,) = take_turns(sides, dict.fromkeys(sides, 1)).values()
+        work, baseline = f"{name}, {10 * usual:,} rows", f"{usual:,} rows"
+        detail = f"{many.result:,.0f} against {few.result:,.0f} MB"
+        yield Row(
+            f"{work}: peak memory", baseline, [many.result / few.result], 1.5, "×", True, detail
+        )
+        detail = f"{many.seconds:.1f} against {few.seconds:.1f} s"
+        yield Row("The same: time", baseline, [many.seconds / few.seconds], 10, "×", True, detail)
+
+
+COMPARISONS: dict[str, Callable[[], Iterator[Row]]] = {
+    "ear": ear,
+    "plain": plain,
+    "small": small,
+    "map": head_map,
+    "predict": predict,
+    "layers": layers,
+    "rows": rows,
+}

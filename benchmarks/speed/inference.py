@@ -1,0 +1,89 @@
+"""The sides of the comparisons that predict. Tokenising is timed on both."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from biastrace.inference.head_removal import logits_without_each
+from speed.setting import DEVICE, Setting
+from speed.turns import Turns
+
+BATCH_SIZE = 64
+_HEAD = 1
+_STOCK_PASSES = 2
+
+
+def spaced_batches(texts: Sequence[str], count: int, offset: int) -> list[str]:
+    """Whole batches from all over the texts, so that they need the padding that the whole does."""
+    starts = range(0, len(texts) - BATCH_SIZE + 1, BATCH_SIZE)
+    stride = max(1, len(starts) // count)
+    chosen = starts[(offset * 37) % stride :: stride][:count]
+    return [text for start in chosen for text in texts[start : start + BATCH_SIZE]]
+
+
+def our_predictions(setting: Setting, batches: int, turns: Turns) -> None:
+    with setting.ours() as classifier:
+        classifier.probabilities(classifier.encode(setting.texts[:BATCH_SIZE]))
+        for number in range(1000):
+            texts = spaced_batches(setting.texts, batches, number)
+            turns.wait()
+            turns.finish(len(texts), classifier.probabilities(classifier.encode(texts)))
+
+
+def stock_predictions(setting: Setting, batches: int, turns: Turns) -> None:
+    model, tokenizer = setting.stock()
+    _stock_logits(model, tokenizer, setting.texts[:BATCH_SIZE], setting.max_length)
+    for number in range(1000):
+        texts = spaced_batches(setting.texts, batches, number)
+        turns.wait()
+        logits = _stock_logits(model, tokenizer, texts, setting.max_length)
+        turns.finish(len(texts), logits.softmax(-1).cpu().numpy())
+
+
+@torch.inference_mode()
+def _stock_logits(model: Any, tokenizer: Any, texts: Sequence[str], max_length: int) -> Tensor:
+    padding = {"padding": True, "truncation": True, "max_length": max_length}
+    batches = (list(texts[at : at + BATCH_SIZE]) for at in range(0, len(texts), BATCH_SIZE))
+    inputs = (tokenizer(batch, **padding, return_tensors="pt").to(DEVICE) for batch in batches)
+    return torch.cat([model(**batch).logits for batch in inputs])
+
+
+def our_head_map(setting: Setting, rows: int, turns: Turns) -> None:
+    """One head of every layer is timed, and stands for that layer's others, which cost the same."""
+    with setting.ours() as classifier:
+        shape = classifier.shape
+        heads = [(layer, _HEAD) for layer in range(shape.layers)]
+        classifier.probabilities(classifier.encode(setting.texts[:8]))
+        for start in range(0, len(setting.texts), rows):
+            texts = setting.texts[start : start + rows]
+            turns.wait()
+            logits, on_heads = torch.empty(len(heads), len(texts), 2), 0.0
+            for indices, batch in classifier.batches(classifier.encode(texts)):
+                passes = logits_without_each(classifier, batch, heads)
+                next(passes)
+                before = turns.elapsed()
+                logits[:, indices] = torch.stack(list(passes)).cpu()
+                on_heads += turns.elapsed() - before
+            seconds = turns.elapsed() + (shape.heads - 1) * on_heads
+            turns.finish(
+                shape.layers * shape.heads, logits[:_STOCK_PASSES].numpy(), seconds=seconds
+            )
+
+
+def stock_head_map(setting: Setting, rows: int, turns: Turns) -> None:
+    """Every pass costs the same, so a few are timed. A head goes by zeroing what reads it."""
+    model, tokenizer = setting.stock()
+    width = model.config.hidden_size // model.config.num_attention_heads
+    _stock_logits(model, tokenizer, setting.texts[:8], setting.max_length)
+    for start in range(0, len(setting.texts), rows):
+        texts, logits = setting.texts[start : start + rows], []
+        turns.wait()
+        for block in model.base_model.encoder.layer[:_STOCK_PASSES]:
+            columns = block.attention.output.dense.weight.detach()[:, _HEAD * width :][:, :width]
+            kept = columns.clone()
+            columns.zero_()
+            logits.append(_stock_logits(model, tokenizer, texts, setting.max_length))
+            columns.copy_(kept)
+        turns.finish(_STOCK_PASSES, torch.stack(logits).cpu().numpy())
