@@ -25,7 +25,10 @@ class StockModel:
             checkpoint, trust_remote_code=trust_remote_code
         )
         self._model = transformers.AutoModelForSequenceClassification.from_pretrained(
-            checkpoint, trust_remote_code=trust_remote_code, attn_implementation="eager"
+            checkpoint,
+            trust_remote_code=trust_remote_code,
+            attn_implementation="eager",
+            use_kernels=False,
         )
         self.max_length: int = self._tokenizer.model_max_length
 

@@ -42,8 +42,9 @@ def load_weights(
                 output_loading_info=True,
                 trust_remote_code=trusted,
                 weights_only=True,
-                # Otherwise config.json could name a kernel to be fetched from the hub.
+                # Otherwise config.json or transformers itself could fetch kernels from the hub.
                 attn_implementation="eager",
+                use_kernels=False,
             )
         except UnpicklingError as error:
             raise UserError(
