@@ -57,7 +57,8 @@ class Setting:
 
     @property
     def folder(self) -> Path:
-        return find_model(ModelSource(id=self.model))
+        local = Path(self.model)
+        return local if local.is_dir() else find_model(ModelSource(id=self.model))
 
     @property
     def labels(self) -> list[str]:

@@ -178,10 +178,10 @@ def trainer(setting: Setting, schedule: Schedule, grouped: bool, turns: Turns) -
 
 
 def matrix_peak(turns: Turns) -> None:
-    """The best of several large fp32 products. Work is counted in FLOPs."""
+    """The best of several large fp32 products, in each of torch's libraries. Work is in FLOPs."""
     torch.set_num_threads(THREADS)
     scale = 4 if DEVICE.type == "cuda" else 1
-    shapes = [(2048, 2048, 2048), (4096, 768, 3072), (4096, 3072, 768), (2048, 768, 768)] * 3
+    shapes = [(2048, 2048, 2048), (4096, 768, 3072), (4096, 3072, 768), (2048, 768, 768)] * 2
     while True:
         turns.wait()
         paces = []
@@ -190,6 +190,11 @@ def matrix_peak(turns: Turns) -> None:
             before = turns.elapsed()
             torch.mm(a, b, out=out)
             paces.append((turns.elapsed() - before) / (2 * m * k * n))
+            if DEVICE.type == "cpu" and torch.backends.mkldnn.is_available():
+                operands = a.to_mkldnn(), b.T.contiguous().to_mkldnn()
+                before = turns.elapsed()
+                torch.nn.functional.linear(*operands)
+                paces.append((turns.elapsed() - before) / (2 * m * k * n))
         turns.finish(1, seconds=min(paces))
 
 

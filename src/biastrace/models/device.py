@@ -83,6 +83,7 @@ def _cpu_has_bf16() -> bool:
     return "avx512_bf16" in flags or "amx_bf16" in flags
 
 
+@torch.inference_mode(False)  # a batch keeps these, and a later pass over it may need gradients
 def to_device(array: NDArray[np.generic], device: torch.device) -> torch.Tensor:
     """Without waiting for a GPU, which a copy from unpinned memory may do."""
     values = torch.from_numpy(array)
