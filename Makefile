@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run setup test test-slurm bench lint lock
+.PHONY: run setup test test-slurm bench reference lint lock
 
 run: $(READY)
 	$(BIN)/biastrace run config.yaml
@@ -22,6 +22,10 @@ test-slurm: $(READY)
 # About half an hour on two cores, which must have nothing else to do. ONLY="ear map" runs those.
 bench: $(READY)
 	PYTHONPATH=benchmarks $(BIN)/python -m speed $(ONLY)
+
+# After changing a key of the study file.
+reference: $(READY)
+	$(BIN)/python tools/study_reference.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -26,7 +26,7 @@ class AsIs(Untrained):
     overridable: ClassVar[frozenset[str]] = train_keys
 
     label_map: dict[Text, Text] = Field({})
-    """From the model's labels to the data's classes."""
+    """The model's label → the data's class."""
 
     @model_validator(mode="after")
     def _check_settings(self) -> Self:

@@ -23,7 +23,9 @@ log = logging.getLogger(__name__)
 
 class Augmentation(Section):
     corpus: Corpus
+    """A [corpus](#terms-and-corpora) of harmless texts."""
     terms: Terms
+    """The terms whose positive rate is to fall."""
 
     def usable_texts(self, context: Context) -> tuple[TermMatcher, list[str]]:
         """The corpus's distinct texts that mention a term and are in no split of the study."""

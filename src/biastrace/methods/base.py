@@ -85,13 +85,21 @@ class Method(Section):
     train_keys: ClassVar[frozenset[str]] = frozenset(Training.model_fields)
 
     kind: str
+    """One of those below."""
     train: Annotated[dict[str, Any], AfterValidator(_checked_overrides)] = Field({})
+    """Overrides keys of `train`. Its `max_rows` can only be lower."""
     variants: Annotated[list[Variant], *_OneOrMore] | None = None
+    """Run on these alone."""
     models: Annotated[list[Name], *_OneOrMore] | None = None
+    """Run on these of the study's models alone."""
     grid: dict[str, Annotated[list[Any], *_OneOrMore]] = Field({})
+    """Setting → values, for the method's own settings and those of `train` (except `max_length`,
+    `precision` and `max_rows`). Searched on validation rows, for each seed apart.
+    """
     choose_by: Literal["f1_macro", "f1_weighted", "balanced_accuracy", "accuracy", "loss"] = (
         "f1_macro"
     )
+    """The grid's criterion. `loss` is the unweighted cross-entropy."""
 
     # What a kind may override
 

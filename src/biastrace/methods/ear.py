@@ -18,7 +18,9 @@ class Ear(Method):
     """Loss = cross-entropy − α × attention entropy, summed over layers."""
 
     alpha: Amount = 0.01
+    """The strength of the penalty."""
     entropy: Literal["softmax", "raw"] = "softmax"
+    """`raw` skips the paper's second softmax."""
 
     def forward(self, classifier: Classifier, batch: PackedBatch) -> tuple[Tensor, Tensor | None]:
         from biastrace.models.entropy import EntropyMeter

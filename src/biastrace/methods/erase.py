@@ -31,6 +31,7 @@ class Erase(Repair):
     min_standard_errors: Amount = 0.5
     """Lower than for the other repairs, since its trials are few and alike."""
     fit_rows: Count = 20_000
+    """A cap on the training rows that the erasure is fitted on."""
 
     def check(self, training: pd.DataFrame, context: Context) -> None:
         if self.terms:

@@ -16,7 +16,9 @@ class InstanceWeights(TermListMethod):
     """Weight = 1 / max(P(label | which terms occur), floor), with a mean of 1 in each class."""
 
     folds: Annotated[Count, Field(ge=2)] = 5
+    """Of the random forest's cross-validation."""
     floor: Share = 0.05
+    """The least probability, which bounds the weights."""
 
     def prepare(self, training: pd.DataFrame, context: Context) -> pd.DataFrame:
         mentions = self.matcher(context).mentions(training["text"].tolist())

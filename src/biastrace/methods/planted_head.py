@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 class PlantedHead(Method):
     markers: Annotated[list[Text], Field(min_length=1), BeforeValidator(as_list)]
+    """Words of one token each, which the planted head alone can see."""
     heads: Annotated[list[tuple[Count, Count]], Field(min_length=1)]
     """Pairs of layer and head, from 1. Seed 0 plants the first, seed 1 the second, and so on."""
     head_dropout: Annotated[Amount, Field(lt=1)] = 0.2

@@ -25,7 +25,9 @@ class PlantedLayer(Method):
     """Noise is Gaussian, in units of the standard deviation of the matrix that it is added to."""
 
     layer: Count
+    """The first layer in which the variants differ."""
     variant: Variant = "imbalanced"
+    """The variant whose runs get `planted_noise`."""
     seed_noise: Amount = 0.05
     """Added before `layer`, and new in every run, so that the frozen layers differ by chance."""
     planted_noise: Amount = 0.5

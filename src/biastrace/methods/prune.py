@@ -20,6 +20,7 @@ class Prune(Repair):
     shortlist: Count = 16
     """How many heads are tried in combination."""
     max_heads: Count = 8
+    """The most that are removed."""
 
     def trials(self, problem: Problem) -> list[Trial]:
         from biastrace.repairs.heads import prune_greedily

@@ -34,13 +34,16 @@ class Repair(Untrained):
     train_keys: ClassVar[frozenset[str]] = frozenset({"max_length", "precision", "max_rows"})
 
     base: Name
+    """A method with a checkpoint. The repair takes its models, variants, seeds and `train`."""
     max_f1_loss: Annotated[Amount, Field(le=1)] = 0.01
-    """Of weighted F1 on the validation rows, against the base."""
+    """The weighted F1 that it may cost on the validation rows, whatever the study's own key says.
+    """
     min_standard_errors: Amount = 1.0
     """By how much the gap must fall for a change to be made."""
     terms: Terms | None = None
-    """With these, the gap is taken from the terms' AUCs and not from the groups."""
+    """Lower the gap of these terms instead of the groups'. Needs `data.positive`."""
     select_on: SelectionFile | None = None
+    """With `terms`: a file to measure that gap on, with the keys of a [test set](#test-sets)."""
 
     @abstractmethod
     def trials(self, problem: Problem) -> list[Trial]:

@@ -22,11 +22,15 @@ class SentenceEncoder(Shallow):
     train_keys: ClassVar[frozenset[str]] = Shallow.train_keys | {"max_length", "precision"}
 
     encoder: ModelSource = ModelSource(id="sentence-transformers/all-MiniLM-L6-v2")
+    """A [model](#models), which stays frozen."""
     pooling: Literal["mean", "first"] = "mean"
+    """How token states become one for the text."""
     hidden_units: Count = 128
+    """Of the classifier on top."""
     epochs: Count = 50
     """The epoch with the lowest validation loss is kept."""
     augment: Augmentation | None = None
+    """First add texts, as the kind `augment` does."""
 
     @property
     def needs_positive(self) -> bool:

@@ -22,10 +22,15 @@ _WORD_PREDICTORS = ("cls.predictions.", "vocab_transform.", "lm_head.", "decoder
 
 class Soc(TermListMethod):
     alpha: Amount = 0.1
+    """The strength of the penalty."""
     samples: Whole = 5
+    """Contexts drawn for each mention."""
     window: Count = 5
+    """Tokens drawn anew on each side of it."""
     language_model: ModelSource | None = None
-    """By default the pretrained model that is being fine-tuned."""
+    """The [model](#models) that draws them, if not the one being fine-tuned, whose vocabulary it
+    must have.
+    """
 
     @property
     def needs_positive(self) -> bool:

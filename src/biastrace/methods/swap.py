@@ -30,7 +30,9 @@ class Pairs(Section):
     """A list of pairs, or a file with one pair a line."""
 
     words: Annotated[list[tuple[Text, Text]], Field(min_length=1)] | None = None
+    """Such as `[[he, she], [him, her]]`. A bare list is short for this."""
     file: FileSource | None = None
+    """A file with one pair a line. A bare file is short for this."""
 
     @classmethod
     def expand_shorthand(cls, value: Any) -> Any:
@@ -107,7 +109,7 @@ def _in_case_of(written: str, word: str) -> str:
 
 class Swap(Method):
     pairs: Pairs | None = None
-    """By default, English words that mark gender."""
+    """The words to exchange; else English words that mark gender."""
 
     def exchange(self, context: Context) -> WordExchange:
         pairs = self.pairs.load(context.downloads) if self.pairs else english_gender.PAIRS

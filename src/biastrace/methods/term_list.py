@@ -10,6 +10,7 @@ from biastrace.study.terms import Terms
 
 class TermListMethod(Method):
     terms: Terms
+    """The identity [terms](#terms-and-corpora)."""
 
     def matcher(self, context: Context) -> TermMatcher:
         return TermMatcher(load_terms(self.terms, context.downloads))

@@ -16,6 +16,7 @@ class Tfidf(Shallow):
     c: Positive = 1.0
     """The inverse of the regularisation's strength."""
     ngrams: Count = 1
+    """The longest run of words that is a feature."""
 
     def fit(
         self, training: pd.DataFrame, validation: pd.DataFrame, settings: Training, context: Context

@@ -26,7 +26,8 @@ class Grid:
 
     def by_text(self, packed: Tensor) -> Tensor:
         """[T, ...] to [b, L, ...]."""
-        return packed.index_select(0, self.sources.flatten()).unflatten(0, self.real.shape)
+        slots = packed.index_select(0, self.sources.flatten())
+        return slots.view(*self.real.shape, *packed.shape[1:])
 
 
 class Layout:
@@ -53,7 +54,8 @@ class Layout:
     def spread(self, packed: Tensor) -> list[Tensor]:
         """[T, heads, d] to [b, heads, L, d] for each grid. Gaps must not reach the loss."""
         _, heads, width = packed.shape
-        slots = _Spread.apply(packed.reshape(-1, width), *self._move(heads))
+        flat = packed.reshape(-1, width)
+        slots = _Spread.apply(flat, *self._move(heads))  # type: ignore[no-untyped-call]
         parts = slots.split([real.size * heads for real in self._real])
         return [
             part.view(len(real), heads, -1, width)

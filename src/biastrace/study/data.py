@@ -15,17 +15,24 @@ Columns = Annotated[list[Text], BeforeValidator(as_list), AfterValidator(distinc
 
 class SplitFiles(Section):
     train: Files
+    """A file or a list."""
     validation: Files | None = None
+    """Likewise. Without it, a tenth of the training rows is used."""
     test: Files
+    """Likewise."""
 
 
 class Split(Section):
     """Shares of the rows, or the column that says which split each row is in."""
 
     train: Share = 0.7
+    """A share of the rows."""
     validation: Share = 0.1
+    """Likewise."""
     test: Share = 0.2
+    """Likewise. The three sum to 1."""
     column: Text | None = None
+    """The column that names each row's split. `split: COLUMN` is short for this."""
 
     @classmethod
     def expand_shorthand(cls, value: Any) -> Any:
@@ -45,27 +52,49 @@ class Join(Section):
     """A file that adds columns to the rows whose `key` equals its `their_key`."""
 
     path: Files
+    """A file or a list."""
     key: Text
+    """The data's column to match on."""
     their_key: Text | None = None
+    """That column in the file, if it has another name."""
 
 
 class Synthetic(Section):
     kind: Literal["biographies", "marked"] = "biographies"
+    """`biographies` has the columns `text`, `occupation` and `gender`. `marked` has short texts in
+    which one word alone shows the group, and `text`, `label`, `group` and `split`.
+    """
     rows: Count = 8000
+    """How many to invent."""
 
 
 class Columned(Section):
     """Which columns hold what, and how raw labels become classes."""
 
     text: Text = "text"
+    """The column of texts. Rows without one are dropped and counted."""
     label: Text = "label"
+    """The column of classes. Likewise."""
     group: Columns | None = None
+    """A column with two or more groups, or a list of columns for their intersections (`female &
+    old`).
+    """
     positive: Text | None = None
+    """The class that F1-positive, error rates and AUCs are about."""
     label_map: dict[Text, Text] = Field(default_factory=dict)
+    """Raw value → name; an empty name makes a value missing. A key that no row has, beside a value
+    that no key covers, is taken for a slip and stops the study.
+    """
     group_map: dict[Text, Text] = Field(default_factory=dict)
+    """Likewise, for groups."""
     threshold: float | None = None
+    """A numeric label at or above it is the class that `positive` names, and others are `not
+    <positive>`. Without `positive` they are `positive` and `negative`.
+    """
     max_rows: Count | None = None
-    seed: Whole = Field(0, description="Of the split and of `max_rows`.")
+    """Keep a stratified sample of this many rows."""
+    seed: Whole = 0
+    """Of the split and of `max_rows`."""
 
     @property
     def scoring(self) -> dict[str, Any]:
@@ -79,12 +108,19 @@ class Columned(Section):
 
 class Data(Columned):
     path: Files | None = None
+    """A [file](#files), a list of files that are pooled, or a [folder](data-files.md#folders)."""
     splits: SplitFiles | None = None
+    """Files that are split already."""
     hub: HubSource | None = None
+    """A data set in the format of `datasets`. Its own splits are used, if it has several."""
     synthetic: Synthetic | None = None
+    """Invented data."""
     join: list[Join] = Field(default_factory=list)
+    """A list of files that add columns to the rows whose key matches. Other rows get none."""
     split: Split = Split()
-    shuffle_groups: bool = Field(False, description="A control, in which nothing should be found.")
+    """How the rows are split."""
+    shuffle_groups: bool = False
+    """A control: the groups are dealt out anew at random, so nothing should be found."""
 
     @classmethod
     def expand_shorthand(cls, value: Any) -> Any:
@@ -115,5 +151,8 @@ class TestSet(Columned):
     __test__ = False  # not a pytest class
 
     path: Files
+    """A [file](#files) or a list."""
     terms: Terms | None = None
+    """[Terms](#terms-and-corpora), which add the term AUCs."""
     match: Literal["longest", "overlapping"] = "longest"
+    """With `overlapping`, a term inside a longer one counts too."""

@@ -68,42 +68,64 @@ AnyMethod = Annotated[SerializeAsAny[Method], BeforeValidator(_method_of_its_kin
 
 class Study(Section):
     name: Name
+    """Everything goes to `<output>/<name>/`."""
     output: Annotated[str, AfterValidator(_plain_folder)] = "results"
+    """The folder that holds the results of studies."""
     data: Data
+    """See [Data](#data)."""
     variants: Annotated[
         list[Variant], Field(min_length=1), BeforeValidator(as_list), AfterValidator(distinct)
     ] = Field(["original"])
+    """The training rows to use. All but `original` need `data.group`."""
     models: Annotated[dict[Name, ModelSource], Field(min_length=1)]
+    """Name → [model](#models)."""
     methods: Annotated[dict[Name, AnyMethod], Field(min_length=1)] = Field(
         {"plain": Method(kind="plain")}
     )
+    """Name → [method](#methods). The first is the baseline."""
     seeds: Annotated[
         list[Whole], Field(min_length=1), BeforeValidator(_seed_list), AfterValidator(distinct)
     ] = Field([0, 1, 2, 3, 4])
+    """A list, or a number: 5 stands for the seeds 0 to 4."""
     train: Training = Training()
+    """See [Training](#training)."""
     test_sets: dict[Name, TestSet] = Field({})
+    """Name → [test set](#test-sets)."""
     analyses: Annotated[
         list[Annotated[str, AfterValidator(_known_analysis)]],
         BeforeValidator(as_list),
         AfterValidator(distinct),
     ] = Field(["layers", "ablation"])
+    """Also `head_map`, `probes` (needs groups), `cls_attention`, `cross_layer`, `terms`, `explain`
+    and `selection_bias`.
+    """
     probe_rows: Count = 128
+    """Test rows whose attention and hidden states are dumped, for `layers` and `cross_layer`."""
     dump_seeds: Count = 10
+    """At most this many seeds are dumped and compared, chosen by a fixed shuffle."""
     ablation_rows: Count | None = None
+    """A cap on the rows of each set that ablation and the head map score."""
     explain: Annotated[list[Text], BeforeValidator(as_list)] = Field([])
+    """Sentences whose token entropy and attention are drawn. Turns that analysis on."""
     cls_words: Annotated[
         list[Annotated[Text, AfterValidator(_not_blank)]],
         Field(min_length=1),
         BeforeValidator(as_list),
         AfterValidator(distinct),
     ] = Field(["he", "she"])
+    """The words or phrases that `cls_attention` follows."""
     selection_bias: SelectionBias | None = None
+    """See [Selection bias](#selection-bias). Turns that analysis on."""
     compare_with: Annotated[
         list[Name], Field(max_length=3), BeforeValidator(as_list), AfterValidator(distinct)
     ] = Field([])
+    """Up to three methods to test the others against; else the first, and the first `soc`."""
     max_f1_loss: Annotated[Amount, Field(le=1)] = 0.01
+    """The weighted F1 that the [recommended method](repairs.md#the-recommendation) may cost."""
     show_texts: bool = False
+    """Whether the report's error analysis may quote texts of the data."""
     cost: Cost = Cost()
+    """For the estimate of energy and CO₂."""
 
     @model_validator(mode="after")
     def _check_repairs(self) -> Self:

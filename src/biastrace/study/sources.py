@@ -27,16 +27,28 @@ def _pinning(info: ValidationInfo) -> bool:
 
 class FileSource(Section):
     path: str | None = None
+    """A local file."""
     url: Annotated[str, StringConstraints(pattern=r"^https?://")] | None = None
+    """A download, in place of `path`."""
     sha256: Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{64}$", to_lower=True)] | None = (
         None
     )
-    ask: str | None = Field(None, description="Where to get a file that is given out on request.")
+    """Required with `url`. A file with this checksum anywhere under the folder `BIASTRACE_DATA`
+    saves the download.
+    """
+    ask: str | None = None
+    """What to tell a user who lacks the file at `path`."""
     member: str | None = None
+    """The file in a zip, by full name or unique base name, unless it is the only data file."""
     header: bool = True
+    """With `false`, the first row is data and the columns are named `1`, `2` and so on."""
     delimiter: str | None = None
+    """One character, such as a semicolon or a tab. Detected if not given."""
     encoding: str | None = None
+    """A Python codec name, such as `cp1251`. Detected if not given; a byte order mark overrides it.
+    """
     sheet: Text | None = None
+    """The name of a sheet in a workbook; else the one with the columns."""
 
     @classmethod
     def expand_shorthand(cls, value: Any) -> Any:
@@ -90,11 +102,16 @@ def _pinned(folder: Path, found: str, given: str | None) -> dict[str, str]:
 
 
 class HubSource(Section):
-    id: str = Field(description="A data set on the Hugging Face hub, or a folder.")
+    id: str
+    """A name on the Hugging Face hub, or a folder. `hub: NAME` is short for this."""
     revision: Text | None = None
+    """A branch, tag or commit on the hub."""
     config: Text | None = None
-    pool: bool = Field(False, description="Ignore the data set's own splits, and split anew.")
-    sha256: str | None = Field(None, description="Of a folder's files; filled in on loading.")
+    """Which of the data set's configurations."""
+    pool: bool = False
+    """Ignore the data set's own splits, and split anew."""
+    sha256: str | None = None
+    """Of a folder's files. Checked if given."""
 
     @classmethod
     def expand_shorthand(cls, value: Any) -> Any:
@@ -115,10 +132,14 @@ class HubSource(Section):
 
 
 class ModelSource(Section):
-    id: str = Field(description="A name on the Hugging Face hub, or a folder.")
+    id: str
+    """A name on the Hugging Face hub, or a folder."""
     revision: Text | None = None
-    trust_remote_code: bool = Field(False, description="Run the Python code that the model brings.")
-    sha256: str | None = Field(None, description="Of a folder's files; filled in on loading.")
+    """A branch, tag or commit on the hub."""
+    trust_remote_code: bool = False
+    """Run the Python code that the model brings."""
+    sha256: str | None = None
+    """Of a folder's files. Checked if given."""
 
     @classmethod
     def expand_shorthand(cls, value: Any) -> Any:

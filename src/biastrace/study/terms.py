@@ -18,8 +18,11 @@ class Terms(Section):
     """A list, or a file with one term a line."""
 
     words: Annotated[list[Text], Field(min_length=1)] | None = None
+    """The terms. A bare list is short for this."""
     file: FileSource | None = None
-    between: tuple[str, str] | None = Field(None, description="Two headings in the file.")
+    """A [file](#files) with one term a line. A bare file is short for this."""
+    between: tuple[str, str] | None = None
+    """Two headings in the file. Only the lines between them are read."""
 
     @classmethod
     def expand_shorthand(cls, value: Any) -> Any:
@@ -40,8 +43,11 @@ class Corpus(Section):
     """Texts that are assumed to be of the negative class."""
 
     path: Files
+    """A [file](#files) or a list. A bare file is short for this."""
     text: Text = "text"
-    where: dict[Text, Text] = Field({}, description="Keep rows whose columns have these values.")
+    """The column of texts."""
+    where: dict[Text, Text] = Field({})
+    """Column → value. Only such rows are kept."""
 
     @classmethod
     def expand_shorthand(cls, value: Any) -> Any:

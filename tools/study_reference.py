@@ -1,0 +1,126 @@
+"""Writes the tables of docs/study-file.md from the schema: `make reference`.
+
+A key's meaning is the first paragraph of the docstring under its field.
+"""
+
+import ast
+import inspect
+import re
+from collections.abc import Collection, Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import yaml
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
+
+from biastrace.methods.base import Method, method_class
+from biastrace.methods.registry import KINDS
+from biastrace.methods.repair import Repair, SelectionFile
+from biastrace.study.base import Section
+from biastrace.study.data import Columned, Data, TestSet
+from biastrace.study.reporting import SelectionBias
+from biastrace.study.schema import Study
+from biastrace.study.sources import FileSource, ModelSource
+from biastrace.study.terms import Corpus, Terms
+from biastrace.study.training import Training
+
+PAGE = Path(__file__).parents[1] / "docs/study-file.md"
+# Each with the section whose keys it inherits. Any other section is listed within its parent.
+TABLES: dict[type[Section], type[Section]] = {
+    Study: Section,
+    Data: Columned,
+    Columned: Section,
+    FileSource: Section,
+    ModelSource: Section,
+    Training: Section,
+    Method: Section,
+    Repair: Method,
+    Terms: Section,
+    Corpus: Section,
+    TestSet: Columned,
+    SelectionBias: Section,
+}
+_BLOCK = re.compile(r"(<!-- keys of (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def meaning(section: type[Section], key: str) -> str:
+    owner = next(one for one in section.__mro__ if key in inspect.get_annotations(one))
+    (definition,) = ast.parse(inspect.getsource(owner)).body
+    assert isinstance(definition, ast.ClassDef)
+    for statements in pairwise(definition.body):
+        match statements:
+            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))) if name == key:
+                return " ".join(text.split("\n\n")[0].split())
+    raise ValueError(f"Write a docstring under {owner.__name__}.{key}, for the reference.")
+
+
+def _within(annotation: Any) -> Iterator[Any]:
+    yield annotation
+    for argument in get_args(annotation):
+        yield from _within(argument)
+
+
+def _default(field: FieldInfo) -> str:
+    if field.is_required():
+        return "required"
+    value = to_jsonable_python(
+        field.get_default(call_default_factory=True), exclude_none=True, fallback=str
+    )
+    if isinstance(field.default, ModelSource):
+        value = field.default.id
+    elif isinstance(field.default, Section) or value in (None, [], {}):
+        return ""
+    elif field is Study.model_fields["methods"]:
+        value = {name: {"kind": method["kind"]} for name, method in value.items()}
+    return f"`{yaml.safe_dump([value], default_flow_style=True, width=999).strip()[1:-1]}`"
+
+
+def _rows(section: type[Section], inherited: type[Section], prefix: str = "") -> Iterator[str]:
+    for key, field in section.model_fields.items():
+        if key in inherited.model_fields and key not in inspect.get_annotations(section):
+            continue
+        types = list(_within(field.annotation))
+        text = meaning(section, key)
+        literals = [one for one in types if get_origin(one) is Literal]
+        if len(choices := [choice for one in literals for choice in get_args(one)]) > 1:
+            text = f"{_listed(choices[:-1])} or `{choices[-1]}`. {text}"
+        yield f"`{prefix}{key}` | {_default(field)} | {text}"
+        for one in types:
+            nested = inspect.isclass(one) and not get_origin(one) and issubclass(one, Section)
+            if nested and one not in (*TABLES, SelectionFile):
+                yield from _rows(one, Section, f"{prefix}{key}.")
+
+
+def _listed(names: Collection[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _kind_rows() -> Iterator[str]:
+    for kind in KINDS:
+        section = method_class(kind)
+        rows = _rows(section, Repair if issubclass(section, Repair) else Method)
+        if section is not Method:
+            yield from (f"{'' if at else f'`{kind}`'} | {row}" for at, row in enumerate(rows))
+
+
+def table(name: str) -> str:
+    if name == "kinds":
+        head, rows = ["Kind", "Key", "Default", "Meaning"], _kind_rows()
+    else:
+        (section,) = (one for one in TABLES if one.__name__ == name)
+        head, rows = ["Key", "Default", "Meaning"], _rows(section, TABLES[section])
+    lines = [" | ".join(head), " | ".join(["---"] * len(head)), *rows]
+    return "".join(re.sub(" +", " ", f"| {line} |\n") for line in lines)
+
+
+def filled(page: str) -> str:
+    names = {name for _, name, _ in _BLOCK.findall(page)}
+    if missing := {"kinds", *(section.__name__ for section in TABLES)} - names:
+        raise ValueError(f"The page has no place for the keys of {_listed(missing)}.")
+    return _BLOCK.sub(lambda block: block[1] + table(block[2]) + block[3], page)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(filled(PAGE.read_text()))
