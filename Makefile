@@ -19,7 +19,7 @@ test-slurm: $(READY)
 	tests/slurm/cluster.sh install
 	$(BIN)/pytest -m slurm tests/slurm
 
-# About half an hour on two cores, which must have nothing else to do. ONLY="ear map" runs those.
+# About 25 minutes on two cores, which must have nothing else to do. ONLY="ear map" runs those.
 bench: $(READY)
 	PYTHONPATH=benchmarks $(BIN)/python -m speed $(ONLY)
 
