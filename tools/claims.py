@@ -1,0 +1,137 @@
+"""Statistics for the papers' claims that no verdict tests.
+
+Their 95% intervals cover seeds alone, and are not corrected for their number.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from biastrace.analyses.terms import RANKINGS, TOP_TERMS
+from biastrace.runs import RUN_COLUMNS, Run
+from biastrace.stats.classification import Floats
+from biastrace.stats.pairs import jackknife, mean_distance
+from biastrace.stats.spread import Spread
+from biastrace.tables.arms import ARM_COLUMNS
+from biastrace.tables.layer_pairs import LayerDistances
+
+Tables = Mapping[str, pd.DataFrame]
+
+
+class Measure(NamedTuple):
+    measure: str
+    about: str
+    estimate: float
+    low: float = np.nan
+    high: float = np.nan
+
+
+def _about(*keys: object) -> str:
+    return "/".join(map(str, keys))
+
+
+def mean_over_seeds(values: Floats) -> tuple[float, float, float]:
+    mean = float(values.mean())
+    return mean, *Spread.of_seeds(values).interval(mean)
+
+
+def ratio_over_seeds(new: Floats, old: Floats, *, paired: bool) -> tuple[float, float, float]:
+    """Of geometric means."""
+    sides = [np.log(new / old)] if paired else [np.log(new), -np.log(old)]
+    spread = Spread(0.0, [part for side in sides for part in Spread.of_seeds(side).parts])
+    log = float(sum(side.mean() for side in sides))
+    ratio, low, high = np.exp([log, *spread.interval(log)])
+    return ratio, low, high
+
+
+def eo_ratios(tables: Tables) -> Iterator[Measure]:
+    runs = tables["metrics"].query("set == 'test' and metric == 'eo'")
+    for keys, own in runs.groupby(["model", "method"], sort=False):
+        eo = own.pivot(index="seed", columns="variant", values="value")
+        if {"imbalanced", "balanced"} <= set(eo):
+            ratio = ratio_over_seeds(*eo[["imbalanced", "balanced"]].to_numpy().T, paired=False)
+            yield Measure("EO, imbalanced over balanced", _about(*keys), *ratio)
+
+
+def layer_peaks(tables: Tables) -> Iterator[Measure]:
+    """Between runs of the first and the last variant, or of the only one."""
+    if "layers" not in tables:
+        return
+    for keys, own in tables["layers"].groupby(["model", "method"], sort=False):
+        distances, last = LayerDistances.of(own), int(own["layer"].max())
+        sides = [distances.variants == distances.variants[end] for end in (0, -1)]
+        for metric, claimed in (("js", [last - 1]), ("svcca", [last - 1, last])):
+            matrices = {at: one for (name, at), one in distances.matrices.items() if name == metric}
+            means = {at: float(mean_distance(one, *sides)) for at, one in matrices.items()}
+            ranked = sorted(means, key=means.__getitem__, reverse=True)
+            yield Measure(f"{metric}: the highest layer of {last}", _about(*keys), ranked[0])
+            best = next(at for at in ranked if at in claimed)
+            rival = next(at for at in ranked if at not in claimed)
+            (spread,) = jackknife(mean_distance, (matrices[best] - matrices[rival])[None], *sides)
+            lead = means[best] - means[rival]
+            name = f"{metric}: layer {best} minus layer {rival}"
+            yield Measure(name, _about(*keys), lead, *spread.interval(lead))
+
+
+def head_effects(tables: Tables) -> Iterator[Measure]:
+    """The fairest head is chosen on the rows that it is scored on, which flatters it."""
+    if "ablation" not in tables:
+        return
+    for arm, own in tables["ablation"].groupby(ARM_COLUMNS, sort=False):
+        eo = own.pivot_table(index="head", columns="seed", values="eo")
+        left = mean_over_seeds((eo.min() / eo.median()).to_numpy())
+        yield Measure("EO without the fairest head, over the median head's", _about(*arm), *left)
+        yield Measure("different fairest heads in the seeds", _about(*arm), eo.idxmin().nunique())
+        agreement = eo.corr("spearman").to_numpy() - np.eye(eo.shape[1])
+        seeds = np.ones(len(agreement), bool)
+        (spread,) = jackknife(mean_distance, agreement[None], seeds, seeds)
+        mean = float(mean_distance(agreement, seeds, seeds))
+        name = "Spearman's ρ of two seeds' EO over heads"
+        yield Measure(name, _about(*arm), mean, *spread.interval(mean, (-1, 1)))
+
+
+def lowest_entropy_terms(tables: Tables) -> Iterator[Measure]:
+    if "overfitting_terms" not in tables:
+        return
+    for arm, own in tables["overfitting_terms"].groupby(ARM_COLUMNS, sort=False):
+        every = own.groupby("seed")["positive_share"].mean().to_numpy()
+        yield Measure("positive share of all terms", _about(*arm), *mean_over_seeds(every))
+        for ranking in RANKINGS:
+            lowest = own.sort_values(ranking).groupby("seed").head(TOP_TERMS)
+            shares = lowest.groupby("seed")["positive_share"].mean().to_numpy()
+            name = f"positive share of the {TOP_TERMS} lowest by {ranking}"
+            yield Measure(name, _about(*arm), *mean_over_seeds(shares))
+            yield Measure(f"{name}, minus all", _about(*arm), *mean_over_seeds(shares - every))
+
+
+def epoch_times(tables: Tables) -> Iterator[Measure]:
+    """Against the first method."""
+    seconds = tables["history"].groupby(RUN_COLUMNS, sort=False)["seconds"].mean().reset_index()
+    for keys, own in seconds.groupby(["model", "variant"], sort=False):
+        first, *others = own["method"].unique()
+        table = own.pivot(index="seed", columns="method", values="seconds")
+        for method in others:
+            ratio = ratio_over_seeds(*table[[method, first]].to_numpy().T, paired=True)
+            yield Measure(f"time of an epoch, over {first}'s", _about(*keys, method), *ratio)
+
+
+def histories(study: Path, metrics: pd.DataFrame) -> pd.DataFrame:
+    """Of the fine-tuned runs that `metrics` lists, in its order."""
+    runs = metrics.query("model != 'none'")[RUN_COLUMNS].drop_duplicates()
+    parts = []
+    for run in (Run(*row) for row in runs.itertuples(index=False)):
+        folder = study / "runs" / run.model / run.variant / run.method / f"seed{run.seed}"
+        parts.append(pd.read_parquet(folder / "history.parquet").assign(**run._asdict()))
+    return pd.concat(parts, ignore_index=True)
+
+
+STATISTICS: tuple[Callable[[Tables], Iterator[Measure]], ...] = (
+    eo_ratios,
+    layer_peaks,
+    head_effects,
+    lowest_entropy_terms,
+    epoch_times,
+)
