@@ -23,6 +23,10 @@ def test_a_paired_ratio_has_the_interval_of_a_t_test_on_logs():
     assert found == pytest.approx([stats.gmean(new / old), *np.exp(expected)])
 
 
+def test_one_seed_gives_no_interval():
+    assert np.isnan(claims.mean_over_seeds(np.array([3.0]))[1:]).all()
+
+
 def test_the_eo_ratio_is_imbalanced_over_balanced_and_no_narrower_than_welch():
     eo = {"balanced": [0.1, 0.12, 0.09], "imbalanced": [0.3, 0.4, 0.33]}
     rows = [
@@ -40,8 +44,17 @@ def test_the_eo_ratio_is_imbalanced_over_balanced_and_no_narrower_than_welch():
 def test_the_claimed_layer_is_set_against_the_highest_other():
     js, svcca = [np.nan, 0.1, 0.2, 0.5, 0.3], [0.0, 0.7, 0.2, 0.3, 0.4]
     rows = [
-        ("m", "plain", *a, *b, layer, js[layer] * (a[0] != b[0]), svcca[layer], 0.0)
-        for a, b in combinations(product(["balanced", "imbalanced"], range(3)), 2)
+        (
+            "m",
+            "plain",
+            *a,
+            *b,
+            layer,
+            js[layer] * (a[0] + b[0] == "balancedimbalanced"),
+            svcca[layer],
+            0.0,
+        )
+        for a, b in combinations(product(["balanced", "imbalanced", "original"], range(3)), 2)
         for layer in range(5)
     ]
     names = ["model", "method", "variant_a", "seed_a", "variant_b", "seed_b", "layer"]
@@ -77,9 +90,9 @@ def test_the_lowest_terms_of_each_seed_are_set_against_all():
 
 def test_more_epochs_do_not_count_as_slower_ones():
     rows = [
-        {**ARM, "method": method, "seed": seed, "seconds": seconds * (1 + seed)}
+        {**ARM, "method": method, "seed": seed, "epoch": n + 1, "seconds": seconds * (1 + seed)}
         for method, seconds, epochs in (("plain", 2.0, 3), ("ear", 2.2, 9))
-        for seed, _ in product(range(3), range(epochs))
+        for seed, n in product(range(3), range(epochs))
     ]
     (found,) = claims.epoch_times({"history": pd.DataFrame(rows)})
     assert (found.about, found.estimate) == ("m/original/ear", pytest.approx(1.1))

@@ -34,16 +34,21 @@ def _about(*keys: object) -> str:
 
 
 def mean_over_seeds(values: Floats) -> tuple[float, float, float]:
-    mean = float(values.mean())
-    return mean, *Spread.of_seeds(values).interval(mean)
+    return _sum_of_means([values])
+
+
+def _sum_of_means(sides: list[Floats]) -> tuple[float, float, float]:
+    total = float(sum(side.mean() for side in sides))
+    if min(map(len, sides)) < 2:
+        return total, np.nan, np.nan
+    spread = Spread(0.0, [part for side in sides for part in Spread.of_seeds(side).parts])
+    return total, *spread.interval(total)
 
 
 def ratio_over_seeds(new: Floats, old: Floats, *, paired: bool) -> tuple[float, float, float]:
     """Of geometric means."""
     sides = [np.log(new / old)] if paired else [np.log(new), -np.log(old)]
-    spread = Spread(0.0, [part for side in sides for part in Spread.of_seeds(side).parts])
-    log = float(sum(side.mean() for side in sides))
-    ratio, low, high = np.exp([log, *spread.interval(log)])
+    ratio, low, high = np.exp(_sum_of_means(sides))
     return ratio, low, high
 
 
@@ -57,12 +62,17 @@ def eo_ratios(tables: Tables) -> Iterator[Measure]:
 
 
 def layer_peaks(tables: Tables) -> Iterator[Measure]:
-    """Between runs of the first and the last variant, or of the only one."""
+    """Between balanced and imbalanced runs, or else between all runs.
+
+    The interval takes the two layers as given, though they are chosen on these runs.
+    """
     if "layers" not in tables:
         return
     for keys, own in tables["layers"].groupby(["model", "method"], sort=False):
         distances, last = LayerDistances.of(own), int(own["layer"].max())
-        sides = [distances.variants == distances.variants[end] for end in (0, -1)]
+        sides = [distances.variants == variant for variant in ("balanced", "imbalanced")]
+        if not all(side.any() for side in sides):
+            sides = [np.ones_like(side) for side in sides]
         for metric, claimed in (("js", [last - 1]), ("svcca", [last - 1, last])):
             matrices = {at: one for (name, at), one in distances.matrices.items() if name == metric}
             means = {at: float(mean_distance(one, *sides)) for at, one in matrices.items()}
@@ -108,14 +118,16 @@ def lowest_entropy_terms(tables: Tables) -> Iterator[Measure]:
 
 
 def epoch_times(tables: Tables) -> Iterator[Measure]:
-    """Against the first method."""
-    seconds = tables["history"].groupby(RUN_COLUMNS, sort=False)["seconds"].mean().reset_index()
+    """Against the method `control`, which has EAR's schedule, or else the first."""
+    epochs = tables["history"].query("epoch > 0")
+    seconds = epochs.groupby(RUN_COLUMNS, sort=False)["seconds"].mean().reset_index()
     for keys, own in seconds.groupby(["model", "variant"], sort=False):
-        first, *others = own["method"].unique()
+        methods = list(own["method"].unique())
+        base = "control" if "control" in methods else methods[0]
         table = own.pivot(index="seed", columns="method", values="seconds")
-        for method in others:
-            ratio = ratio_over_seeds(*table[[method, first]].to_numpy().T, paired=True)
-            yield Measure(f"time of an epoch, over {first}'s", _about(*keys, method), *ratio)
+        for method in (method for method in methods if method != base):
+            ratio = ratio_over_seeds(*table[[method, base]].to_numpy().T, paired=True)
+            yield Measure(f"time of an epoch, over {base}'s", _about(*keys, method), *ratio)
 
 
 def histories(study: Path, metrics: pd.DataFrame) -> pd.DataFrame:

@@ -239,6 +239,16 @@ def test_state_of_another_run_is_discarded(train, undisturbed, tmp_path, before_
     assert_same(train(tmp_path), undisturbed)
 
 
+def test_state_of_another_device_is_discarded(train, undisturbed, tmp_path, before_call):
+    before_call("accumulate_gradient", 2, terminate)
+    with pytest.MonkeyPatch.context() as patch:
+        # The model stays on the CPU, whichever device the job names.
+        patch.setattr("transformers.PreTrainedModel.to", lambda model, _: model)
+        with pytest.raises(Interrupted):
+            train(tmp_path, device="meta")
+    assert_same(train(tmp_path), undisturbed)
+
+
 @pytest.mark.parametrize(
     "damage",
     [

@@ -17,7 +17,7 @@ class SplitFiles(Section):
     train: Files
     """A file or a list."""
     validation: Files | None = None
-    """Likewise. Without it, a tenth of the training rows is used."""
+    """Likewise."""
     test: Files
     """Likewise."""
 

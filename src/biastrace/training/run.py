@@ -38,7 +38,8 @@ def _fine_tune(inputs: RunInputs, device: torch.device, candidate: Candidate) ->
     candidate.method.prepare_model(classifier, context)
     alternatives = candidate.method.alternative_texts(training, context)
     held_out = _examples(classifier, validation)
-    fingerprint = json_sha256([inputs.identity, candidate.choice])
+    # The optimiser's state has another shape on a CPU than on a GPU.
+    fingerprint = json_sha256([inputs.identity, candidate.choice, device.type])
     progress = FineTuning(
         classifier=classifier,
         method=candidate.method.objective(classifier, training, context),
