@@ -22,7 +22,6 @@ def keep(study: Path, figures: list[str], folder: Path) -> None:
     kept = {
         "verdicts": tables["verdicts"].drop(columns="sentence"),
         "intervals": intervals[intervals["term"].isna() & intervals["group"].isna()],
-        "cost": tables["cost"],
         "claims": pd.DataFrame([row for statistic in STATISTICS for row in statistic(tables)]),
     }
     folder.mkdir(parents=True, exist_ok=True)

@@ -79,7 +79,6 @@ def ear() -> Iterator[Row]:
     setting = _training_setting(BERT, "mlma", 120)
     schedule = Schedule(batch_size=64, steps_per_round=SCALE)
     sides = {
-        "plain": partial(training.ours, setting, schedule, "plain", "fp32"),
         "ear": partial(training.ours, setting, schedule, "ear", "fp32"),
         "peak": training.matrix_peak,
         "padded": partial(training.padded_ear, setting, schedule),
@@ -94,9 +93,22 @@ def ear() -> Iterator[Row]:
         yield _speed_up("The same in bf16", PADDED, laps["bf16"], laps["padded"], 20, "tokens")
     else:
         yield Row("The same in bf16", PADDED, [], 20, detail="this hardware has no bf16")
-    extra = [100 * (a.pace / b.pace - 1) for a, b in zip(laps["ear"], laps["plain"], strict=True)]
-    yield Row("EAR's extra time", "`plain`", extra, 5, "%", at_most=True)
     yield _share_of_peak("Its useful FLOPs", setting, laps["ear"], laps["peak"], with_entropy=True)
+
+
+def penalty() -> Iterator[Row]:
+    """Many short rounds, since two steps differ by more than the penalty costs."""
+    setting = _training_setting(BERT, "mlma", 120)
+    schedule = Schedule(batch_size=16, steps_per_round=SCALE)
+    sides = {
+        kind: partial(training.ours, setting, schedule, kind, "fp32") for kind in ("ear", "plain")
+    }
+    laps = take_turns(sides, dict.fromkeys(sides, 60))
+    _require_same_results(*laps.values())
+    seconds = np.array([[lap.seconds for lap in own] for own in laps.values()])
+    with_penalty, without = seconds.reshape(2, 5, -1).sum(-1)
+    extra = 100 * (with_penalty / without - 1)
+    yield Row("EAR's extra time, BERT-base, MlMA, batch 16", "`plain`", extra, 5, "%", at_most=True)
 
 
 def _against_trainer(setting: Setting, schedule: Schedule) -> dict[str, Sequence[Lap]]:
@@ -195,6 +207,7 @@ def rows() -> Iterator[Row]:
 
 COMPARISONS: dict[str, Callable[[], Iterator[Row]]] = {
     "ear": ear,
+    "penalty": penalty,
     "plain": plain,
     "small": small,
     "map": head_map,

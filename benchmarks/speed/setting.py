@@ -88,6 +88,7 @@ class Setting:
             num_labels=len(self.labels),
             attn_implementation=attention,
             dtype=torch.float32,
+            use_kernels=False,
         )
         _same_head(model)
         return model.to(DEVICE), transformers.AutoTokenizer.from_pretrained(self.folder)

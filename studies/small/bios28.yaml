@@ -25,4 +25,5 @@ train:
   max_length: 32
   class_weights: balanced  # a class that is never predicted has no gap and no amplitude
   precision: bf16
-analyses: [layers, ablation]
+analyses: [ablation]
+ablation_rows: 1400
