@@ -188,7 +188,9 @@ def test_without_groups_the_gap_is_that_of_the_terms(planted, make, tmp_path, ki
     method, positive = {"kind": kind, "terms": ["she", "he"]}, base.labels[1]
     chosen_on = rows[rows["split"] == "validation"]
     if own_file:
-        chosen_on = rows[rows["split"] == "train"].sample(300, random_state=0)
+        # `erase` must be fitted to rows that show the gap, which the training rows do not.
+        rows = rows.assign(split=rows["split"].replace({"train": "test", "test": "train"}))
+        chosen_on = chosen_on.sample(300, random_state=0)
         chosen_on.to_csv(tmp_path / "own.csv", index=False)
         method |= {"select_on": {"path": str(tmp_path / "own.csv")}}
     made = make(method, checkpoint, rows.assign(group=None), positive)

@@ -40,6 +40,12 @@ def main(job):
 WAIT = "say(os.getpid()); time.sleep(600)"
 
 
+def heed_signals():
+    """Under `nohup` or `&` these are ignored, and a test would wait for their effect."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Main:
     """Stands for Snakemake."""
 
@@ -61,7 +67,7 @@ class Main:
         call.update(package=str(PACKAGE), version="")
         env = {FOLDER_VARIABLE: self.sockets, "OPENBLAS_NUM_THREADS": str(threads), **env}
         arguments = ["-P", self.folder / "launch.py", "log"]
-        job = self._start(arguments, env, umask=umask, process_group=0)
+        job = self._start(arguments, env, umask=umask, process_group=0, preexec_fn=heed_signals)
         print(json.dumps(spec), json.dumps(call), sep="\n", file=job.stdin, flush=True)
         return job
 
