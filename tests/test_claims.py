@@ -68,12 +68,12 @@ def test_the_claimed_layer_is_set_against_the_highest_other():
 def test_heads_are_compared_between_seeds():
     eo = np.array([[1, 2, 3, 4, 5], [1, 3, 2, 4, 5], [5, 4, 3, 2, 1]]) / 10
     rows = [
-        {**ARM, "seed": seed, "head": head, "eo": value + by_class}
+        {**ARM, "seed": seed, "head": head, "eo": value + by_class, "eo_chance": 0.04}
         for (seed, head), value in np.ndenumerate(eo)
         for by_class in (-0.05, 0.05)
     ]
-    left, different, agreement = claims.head_effects({"ablation": pd.DataFrame(rows)})
-    assert (left.estimate, different.estimate) == pytest.approx((1 / 3, 2))
+    median, fairest, different, agreement = claims.head_effects({"ablation": pd.DataFrame(rows)})
+    assert (median.estimate, fairest.estimate, different.estimate) == pytest.approx((0.26, 0.06, 2))
     expected = np.mean([stats.spearmanr(a, b).statistic for a, b in combinations(eo, 2)])
     assert agreement.estimate == pytest.approx(expected)
 

@@ -92,8 +92,10 @@ def head_effects(tables: Tables) -> Iterator[Measure]:
         return
     for arm, own in tables["ablation"].groupby(ARM_COLUMNS, sort=False):
         eo = own.pivot_table(index="head", columns="seed", values="eo")
-        left = mean_over_seeds((eo.min() / eo.median()).to_numpy())
-        yield Measure("EO without the fairest head, over the median head's", _about(*arm), *left)
+        excess = eo - own.pivot_table(index="head", columns="seed", values="eo_chance")
+        for which, left in (("median", excess.median()), ("fairest", excess.min())):
+            name = f"EO above chance without the {which} head"
+            yield Measure(name, _about(*arm), *mean_over_seeds(left.to_numpy()))
         yield Measure("different fairest heads in the seeds", _about(*arm), eo.idxmin().nunique())
         agreement = eo.corr("spearman").to_numpy() - np.eye(eo.shape[1])
         seeds = np.ones(len(agreement), bool)
