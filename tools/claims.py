@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from biastrace.analyses.terms import RANKINGS, TOP_TERMS
-from biastrace.runs import RUN_COLUMNS, Run
+from biastrace.parquet import read_parquet
+from biastrace.runs import NO_MODEL, RUN_COLUMNS, Run
 from biastrace.stats.classification import Floats
 from biastrace.stats.pairs import jackknife, mean_distance
 from biastrace.stats.spread import Spread
@@ -134,11 +135,10 @@ def epoch_times(tables: Tables) -> Iterator[Measure]:
 
 def histories(study: Path, metrics: pd.DataFrame) -> pd.DataFrame:
     """Of the fine-tuned runs that `metrics` lists, in its order."""
-    runs = metrics.query("model != 'none'")[RUN_COLUMNS].drop_duplicates()
+    runs = metrics.loc[metrics["model"] != NO_MODEL, RUN_COLUMNS].drop_duplicates()
     parts = []
     for run in (Run(*row) for row in runs.itertuples(index=False)):
-        folder = study / "runs" / run.model / run.variant / run.method / f"seed{run.seed}"
-        parts.append(pd.read_parquet(folder / "history.parquet").assign(**run._asdict()))
+        parts.append(read_parquet(study / run.folder / "history.parquet").assign(**run._asdict()))
     return pd.concat(parts, ignore_index=True)
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +55,7 @@ class Setting:
     classes: NDArray[np.int64] | None = None
     max_length: int = 256
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         local = Path(self.model)
         return local if local.is_dir() else find_model(ModelSource(id=self.model))

@@ -12,15 +12,14 @@ from biastrace.tables.head_predictions import AblationPredictions
 
 
 def predict_without_each_head(given: MeasureInput) -> pd.DataFrame:
-    import torch
+    from biastrace.inference.head_removal import mask_without
 
     classifier, shape = given.classifier, given.classifier.shape
     rows = sample_of_test_rows(given.rows, given.settings["ablation_rows"])
     tokens = classifier.encode(rows["text"].tolist())
     parts = []
     for head in range(shape.heads):
-        mask = torch.ones(shape.layers, shape.heads, device=classifier.device)
-        mask[:, head] = 0
+        mask = mask_without(classifier, [(layer, head) for layer in range(shape.layers)])
         chosen = classifier.probabilities(tokens, head_mask=mask).argmax(1)
         predicted = np.array(classifier.labels)[chosen]
         parts.append(rows[["row_id"]].assign(head=head + 1, predicted=predicted))
