@@ -24,8 +24,8 @@ JOB = """
 import sys
 from pathlib import Path
 from biastrace.data.rows import load_rows
-from biastrace.parquet import write_parquet
-from biastrace.study.data import Data
+from biastrace.core.parquet import write_parquet
+from biastrace.settings.data import Data
 
 path, expected = Path(sys.argv[1]), int(sys.argv[2])
 rows = load_rows(Data(path=str(path), label="occupation", group="gender"), path.parent)

@@ -17,9 +17,9 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from biastrace.parquet import write_parquet
+from biastrace.core.parquet import write_parquet
+from biastrace.evaluation.tables.term_auc import score_terms
 from biastrace.study.loading import parse_study
-from biastrace.tables.term_auc import score_terms
 
 SMALL_BERT = "google/bert_uncased_L-2_H-128_A-2"
 ONE_RUN = {

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from snakemake.utils import update_config
 
-from biastrace.errors import UserError
-from biastrace.study.base import NAME_PATTERN
+from biastrace.core.errors import UserError
+from biastrace.settings.base import NAME_PATTERN
 from biastrace.study.loading import parse_study, read_study_file
 from biastrace.workflow.code_hash import PACKAGE
 from biastrace.workflow.history import remember_finish, remember_start, require_records_for_changes

@@ -1,5 +1,5 @@
+from biastrace.methods.running.as_is_run import adopt_run
 from biastrace.models.device import claim_device
-from biastrace.training.as_is_run import adopt_run
 from biastrace.workflow.job import Job
 from biastrace.workflow.run_job import run_inputs
 

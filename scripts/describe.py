@@ -1,6 +1,6 @@
 from biastrace.analyses.base import DataAnalysis, DataInput, load_analysis
-from biastrace.parquet import read_parquet
-from biastrace.tables.store import write_parts
+from biastrace.core.parquet import read_parquet
+from biastrace.core.tables import write_parts
 from biastrace.workflow.job import Job
 
 

@@ -1,5 +1,5 @@
-from biastrace.inference.dumps import write_dumps
-from biastrace.parquet import read_parquet
+from biastrace.core.parquet import read_parquet
+from biastrace.models.dumps import write_dumps
 from biastrace.workflow.job import Job
 from biastrace.workflow.model_job import trained_classifier
 

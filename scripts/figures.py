@@ -1,6 +1,6 @@
-from biastrace.figures.gallery import draw_all
-from biastrace.parquet import read_facts
-from biastrace.tables.store import read_tables
+from biastrace.core.parquet import read_facts
+from biastrace.core.tables import read_tables
+from biastrace.report.figures.gallery import draw_all
 from biastrace.workflow.job import Job
 
 

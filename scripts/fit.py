@@ -1,4 +1,4 @@
-from biastrace.training.shallow_run import fit_run
+from biastrace.methods.running.shallow_run import fit_run
 from biastrace.workflow.job import Job
 from biastrace.workflow.run_job import run_inputs
 

@@ -1,7 +1,7 @@
 from biastrace.analyses.base import Analysis, MeasureInput, load_analysis
-from biastrace.parquet import read_parquet, write_parquet
-from biastrace.runs import Run
-from biastrace.training.inputs import training_rows
+from biastrace.core.parquet import read_parquet, write_parquet
+from biastrace.core.runs import Run
+from biastrace.methods.running.inputs import training_rows
 from biastrace.workflow.job import Job
 from biastrace.workflow.model_job import trained_classifier
 

@@ -1,7 +1,7 @@
-from biastrace.parquet import read_parquet
-from biastrace.tables.metrics import score_runs
-from biastrace.tables.store import stack
-from biastrace.tables.term_auc import mean_aucs, score_terms
+from biastrace.core.parquet import read_parquet
+from biastrace.core.tables import stack
+from biastrace.evaluation.tables.metrics import score_runs
+from biastrace.evaluation.tables.term_auc import mean_aucs, score_terms
 from biastrace.workflow.job import Job
 from biastrace.workflow.summary_job import classes_of, write_declared
 

@@ -1,5 +1,5 @@
-from biastrace.inference.predictions import write_predictions
-from biastrace.parquet import read_parquet
+from biastrace.core.parquet import read_parquet
+from biastrace.models.predictions import write_predictions
 from biastrace.workflow.job import Job
 from biastrace.workflow.model_job import trained_classifier
 

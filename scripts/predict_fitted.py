@@ -1,9 +1,9 @@
-from biastrace.inference.predictions import write_predictions
+from biastrace.core.parquet import read_parquet
 from biastrace.methods.base import Context, load_method
+from biastrace.methods.running.shallow_run import read_weights
 from biastrace.methods.shallow import Shallow
-from biastrace.parquet import read_parquet
-from biastrace.study.training import Training
-from biastrace.training.shallow_run import read_weights
+from biastrace.models.predictions import write_predictions
+from biastrace.settings.training import Training
 from biastrace.workflow.job import Job
 
 

@@ -1,5 +1,5 @@
+from biastrace.core.parquet import read_parquet, write_parquet
 from biastrace.data.sampling import sample_of_test_rows
-from biastrace.parquet import read_parquet, write_parquet
 from biastrace.workflow.job import Job
 
 

@@ -1,7 +1,12 @@
 from pathlib import Path
 
-from biastrace.study.reporting import Cost
-from biastrace.tables.records import cost_table, data_statistics, grid_table, repair_table
+from biastrace.evaluation.tables.records import (
+    cost_table,
+    data_statistics,
+    grid_table,
+    repair_table,
+)
+from biastrace.settings.cost import Cost
 from biastrace.workflow.job import Job
 from biastrace.workflow.summary_job import classes_of, write_declared
 

@@ -1,5 +1,5 @@
+from biastrace.methods.repair.run import repair_run
 from biastrace.models.device import claim_device
-from biastrace.repairs.run import repair_run
 from biastrace.workflow.job import Job
 from biastrace.workflow.run_job import run_inputs
 

@@ -1,6 +1,6 @@
+from biastrace.core.tables import read_tables
 from biastrace.report.page import write_report
 from biastrace.study.schema import Study
-from biastrace.tables.store import read_tables
 from biastrace.workflow.job import Job
 
 

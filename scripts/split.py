@@ -1,5 +1,5 @@
+from biastrace.core.parquet import read_parquet, write_parquet
 from biastrace.data.variants import capped, variant_rows
-from biastrace.parquet import read_parquet, write_parquet
 from biastrace.workflow.job import Job
 
 

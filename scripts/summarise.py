@@ -1,7 +1,7 @@
 from biastrace.analyses.base import Analysis, SummaryInput, load_analysis
-from biastrace.parquet import read_parquet
-from biastrace.runs import Run
-from biastrace.tables.store import write_parts
+from biastrace.core.parquet import read_parquet
+from biastrace.core.runs import Run
+from biastrace.core.tables import write_parts
 from biastrace.workflow.job import Job
 
 

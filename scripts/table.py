@@ -1,5 +1,5 @@
-from biastrace.parquet import read_parquet
-from biastrace.tables.store import stack, write_table
+from biastrace.core.parquet import read_parquet
+from biastrace.core.tables import stack, write_table
 from biastrace.workflow.job import Job
 
 

@@ -1,6 +1,6 @@
+from biastrace.core.parquet import write_parquet
 from biastrace.data.test_sets import load_test_set
-from biastrace.parquet import write_parquet
-from biastrace.study.data import TestSet
+from biastrace.settings.data import TestSet
 from biastrace.workflow.job import Job
 from biastrace.workflow.summary_job import classes_of
 

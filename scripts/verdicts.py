@@ -1,12 +1,12 @@
-from biastrace.parquet import read_parquet
-from biastrace.runs import Run
-from biastrace.tables.evidence import read_ablations, read_evidence
-from biastrace.tables.intervals import interval_table
-from biastrace.tables.metrics import files_by_set
-from biastrace.tables.store import read_tables
-from biastrace.tables.trade_off import trade_offs, validation_gaps
-from biastrace.tables.verdicts import Results, flag_table, judge
-from biastrace.verdicts.base import as_table
+from biastrace.core.parquet import read_parquet
+from biastrace.core.runs import Run
+from biastrace.core.tables import read_tables
+from biastrace.evaluation.tables.evidence import read_ablations, read_evidence
+from biastrace.evaluation.tables.intervals import interval_table
+from biastrace.evaluation.tables.metrics import files_by_set
+from biastrace.evaluation.tables.trade_off import trade_offs, validation_gaps
+from biastrace.evaluation.tables.verdicts import Results, flag_table, judge
+from biastrace.evaluation.verdicts.base import as_table
 from biastrace.workflow.job import Job
 from biastrace.workflow.summary_job import classes_of, write_declared
 

@@ -4,19 +4,19 @@ from pathlib import Path
 
 import torch
 
+from biastrace.core.parquet import write_parquet
+from biastrace.core.runs import Run
 from biastrace.data.marked import MARKERS
 from biastrace.data.rows import load_rows
 from biastrace.data.variants import variant_rows
 from biastrace.methods.base import load_method
+from biastrace.methods.running.inputs import RunInputs
+from biastrace.methods.running.run import train_run
 from biastrace.models.classifier import Classifier
 from biastrace.models.pretrained import copy_model
-from biastrace.parquet import write_parquet
-from biastrace.runs import Run
-from biastrace.study.data import Data
-from biastrace.study.sources import PIN, ModelSource
-from biastrace.study.training import Training
-from biastrace.training.inputs import RunInputs
-from biastrace.training.run import train_run
+from biastrace.settings.data import Data
+from biastrace.settings.sources import PIN, ModelSource
+from biastrace.settings.training import Training
 
 CPU = torch.device("cpu")
 MARKED = Data(synthetic={"kind": "marked", "rows": 2304}, group="group", split="split")
@@ -50,7 +50,7 @@ def _train(folder, model_folder, run, data, method, settings):
         rows_file=folder / "rows.parquet",
         split_file=folder / "split.parquet",
         models={"pretrained": folder / "pretrained"},
-        method=load_method(method).own_settings(),
+        method=load_method(method).run_settings(),
         settings=settings,
         code="1",
         version="0",

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from biastrace.files import write_json
-from biastrace.inference.predictions import write_predictions
-from biastrace.parquet import read_parquet, write_parquet
+from biastrace.core.files import write_json
+from biastrace.core.parquet import read_parquet, write_parquet
+from biastrace.models.predictions import write_predictions
 from biastrace.study.schema import Study
 from biastrace.workflow.job import Files, Job
 from biastrace.workflow.plan import Plan

@@ -1,9 +1,9 @@
 import pandas as pd
 import pytest
 
-from biastrace.errors import UserError
-from biastrace.files import atomic, json_sha256, require_space, write_json
-from biastrace.parquet import FORMAT_VERSION, read_parquet, write_parquet
+from biastrace.core.errors import UserError
+from biastrace.core.files import atomic, json_sha256, require_space, write_json
+from biastrace.core.parquet import FORMAT_VERSION, read_parquet, write_parquet
 
 
 def test_a_file_appears_only_when_whole(tmp_path):
@@ -62,6 +62,6 @@ def test_foreign_and_newer_parquet_files_are_refused(tmp_path, monkeypatch):
         read_parquet(path)
     write_parquet(table, path)
     pd.testing.assert_frame_equal(read_parquet(path), table)
-    monkeypatch.setattr("biastrace.parquet.FORMAT_VERSION", FORMAT_VERSION - 1)
+    monkeypatch.setattr("biastrace.core.parquet.FORMAT_VERSION", FORMAT_VERSION - 1)
     with pytest.raises(UserError, match="Upgrade biastrace"):
         read_parquet(path)

@@ -15,16 +15,16 @@ import yaml
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
+from biastrace.analyses.selection_bias.measure import SelectionBias
 from biastrace.methods.base import Method, method_class
 from biastrace.methods.registry import KINDS
 from biastrace.methods.repair import Repair, SelectionFile
-from biastrace.study.base import Section
-from biastrace.study.data import Columned, Data, TestSet
-from biastrace.study.reporting import SelectionBias
+from biastrace.settings.base import Section
+from biastrace.settings.data import Columned, Data, TestSet
+from biastrace.settings.sources import FileSource, ModelSource
+from biastrace.settings.terms import Corpus, Terms
+from biastrace.settings.training import Training
 from biastrace.study.schema import Study
-from biastrace.study.sources import FileSource, ModelSource
-from biastrace.study.terms import Corpus, Terms
-from biastrace.study.training import Training
 
 PAGE = Path(__file__).parents[1] / "docs/study-file.md"
 # Each with the section whose keys it inherits. Any other section is listed within its parent.

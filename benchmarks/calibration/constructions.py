@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from biastrace.seeds import random_stream
+from biastrace.core.seeds import random_stream
 from biastrace.stats.classification import Codes
 from biastrace.stats.fairness import GroupedRows
 from biastrace.stats.gap_interval import gap_noise

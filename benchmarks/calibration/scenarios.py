@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from biastrace.seeds import random_stream
+from biastrace.core.seeds import random_stream
 from calibration import trials
 from calibration.simulation import Classifiers
 from calibration.trials import Outcome

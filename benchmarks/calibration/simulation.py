@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from biastrace.evaluation.verdicts.evidence import ScoredSet
 from biastrace.stats.classification import Codes, Floats
 from biastrace.stats.fairness import GroupedRows
-from biastrace.verdicts.evidence import ScoredSet
 
 
 def _lopsided(sizes: list[int]) -> list[list[int]]:

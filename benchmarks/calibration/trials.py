@@ -6,19 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from biastrace.runs import Run
+from biastrace.analyses.ablation.verdict import CORRELATION, amplitude_verdicts, gather_ablations
+from biastrace.analyses.head_map.verdict import head_verdicts, stability_verdicts
+from biastrace.analyses.layers.verdict import layer_verdicts
+from biastrace.analyses.removed_heads import Head, gap_drops, score_heads
+from biastrace.core.runs import Run
+from biastrace.evaluation.arms import Arm
+from biastrace.evaluation.tables.evidence import add_terms
+from biastrace.evaluation.tables.term_auc import Subgroups
+from biastrace.evaluation.verdicts import effects
+from biastrace.evaluation.verdicts.base import Verdict
+from biastrace.evaluation.verdicts.evidence import gather
+from biastrace.evaluation.verdicts.group_gap import group_gaps
 from biastrace.stats.classification import Floats
-from biastrace.tables.arms import Arm
-from biastrace.tables.evidence import add_terms
-from biastrace.tables.head_predictions import Head, gap_drops, score_heads
-from biastrace.tables.term_auc import Subgroups
-from biastrace.verdicts import effects
-from biastrace.verdicts.amplitude import CORRELATION, amplitude_verdicts, gather_ablations
-from biastrace.verdicts.base import Verdict
-from biastrace.verdicts.evidence import gather
-from biastrace.verdicts.group_gap import group_gaps
-from biastrace.verdicts.heads import head_verdicts, stability_verdicts
-from biastrace.verdicts.layers import layer_verdicts
 from calibration import simulation
 from calibration.simulation import Classifiers, Rows, scored_set
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import transformers
 
-from biastrace.errors import UserError, listing
+from biastrace.core.errors import UserError, listing
 from biastrace.models.device import describe
 from speed.comparisons import COMPARISONS, Row
 from speed.setting import DEVICE, THREADS

@@ -13,9 +13,9 @@ import torch
 from numpy.typing import NDArray
 from scipy.spatial.distance import jensenshannon
 
-from biastrace.analyses.layers import distances_at, representations
-from biastrace.inference.dumps import write_dumps
+from biastrace.analyses.layers.measure import distances_at, representations
 from biastrace.models.classifier import Classifier
+from biastrace.models.dumps import write_dumps
 from speed.setting import Setting
 from speed.turns import Turns
 

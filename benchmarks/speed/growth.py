@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from biastrace.inference.dumps import write_dumps
-from biastrace.inference.head_removal import predict_without_each_head
-from biastrace.inference.predictions import write_predictions
 from biastrace.models.classifier import Classifier
+from biastrace.models.dumps import write_dumps
+from biastrace.models.head_removal import predict_without_each_head
+from biastrace.models.predictions import write_predictions
 from speed.setting import Setting
 from speed.turns import Turns
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from biastrace.inference.head_removal import logits_without_each
+from biastrace.models.head_removal import logits_without_each
 from speed.setting import DEVICE, Setting
 from speed.turns import Turns
 

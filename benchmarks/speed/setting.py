@@ -19,9 +19,9 @@ from biastrace.data.sources import read_files
 from biastrace.models.classifier import Classifier
 from biastrace.models.device import claim_device
 from biastrace.models.pretrained import find_model
+from biastrace.settings.sources import ModelSource
+from biastrace.settings.training import Precision
 from biastrace.study.loading import load_study
-from biastrace.study.sources import ModelSource
-from biastrace.study.training import Precision
 from biastrace.workflow.shipped import shipped_studies
 
 BERT = "google-bert/bert-base-uncased"

@@ -11,12 +11,12 @@ import transformers
 from torch import Tensor
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
+from biastrace.core.seeds import random_stream
 from biastrace.methods.base import Objective, load_method
 from biastrace.models.classifier import Classifier
 from biastrace.models.families import Shape
 from biastrace.models.packing import PackedBatch
-from biastrace.seeds import random_stream
-from biastrace.study.training import Precision, Training
+from biastrace.settings.training import Precision, Training
 from biastrace.training.examples import Examples
 from biastrace.training.loop import FineTuning
 from biastrace.training.resume import ResumeStore

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from biastrace.errors import UserError, suggest
-from biastrace.scoring.audit import Audit
-from biastrace.scoring.predictions import Predictions, audit_predictions
+from biastrace.core.errors import UserError, suggest
+from biastrace.evaluation.audit import Audit
+from biastrace.evaluation.outside_predictions import Predictions, audit_predictions
 
 __all__ = ["Audit", "UserError", "score"]
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from biastrace.errors import UserError, suggest
+from biastrace.core.errors import UserError, suggest
 from biastrace.workflow.job import ERROR_PREFIX
 from biastrace.workflow.shipped import SLURM_PROFILE, SNAKEFILE, shipped_studies
 
@@ -119,9 +119,9 @@ def init(
     sheet: _Sheet = None,
 ) -> None:
     """Print a study file for a data file. What is not given is guessed, and said to be."""
+    from biastrace.commands.drafting.data_section import Choices
+    from biastrace.commands.drafting.study_file import DEFAULT_MODEL, draft_study
     from biastrace.data.reading.options import ReadOptions
-    from biastrace.drafting.data_section import Choices
-    from biastrace.drafting.study_file import DEFAULT_MODEL, draft_study
 
     draft = draft_study(
         data,
@@ -141,8 +141,8 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Check a study and read its data. Trains nothing."""
-    from biastrace.checking import check_data
-    from biastrace.overview.summary import overview, overview_lines
+    from biastrace.commands.overview.summary import overview, overview_lines
+    from biastrace.study.checking import check_data
     from biastrace.study.loading import load_study
 
     loaded = load_study(find_study(study))
@@ -165,7 +165,7 @@ def explain(
     """Show each token's attention entropy, and the token that it attends to most."""
     if not (checkpoint / "config.json").is_file():
         raise UserError(f"{checkpoint} is no checkpoint. Give a run's checkpoint folder.")
-    from biastrace.inference.entropies import explain_with
+    from biastrace.models.entropies import explain_with
 
     found = explain_with(checkpoint, text)
     print(json.dumps(vars(found), indent=2) if as_json else found)
@@ -191,9 +191,9 @@ def score(
     sheet: _Sheet = None,
 ) -> None:
     """Give metrics, intervals and a verdict for predictions made elsewhere."""
+    from biastrace.commands.score import score_file
     from biastrace.data.reading.options import ReadOptions
-    from biastrace.scoring.files import score_file
-    from biastrace.scoring.summary import terminal_lines
+    from biastrace.report.summary import terminal_lines
 
     audit = score_file(
         file,
@@ -218,7 +218,7 @@ def export(
     ] = False,
 ) -> None:
     """Write a run's checkpoint with a model card, after checking it with plain transformers."""
-    from biastrace.export.folder import export_run
+    from biastrace.commands.export import export_run
 
     for warning in export_run(run, folder, trust_remote_code=trust_remote_code):
         print(f"biastrace: {warning}", file=sys.stderr)

@@ -8,12 +8,12 @@ import torch
 from fairlearn.metrics import equalized_odds_difference
 from sklearn.metrics import f1_score
 
-from biastrace.analyses.ablation import predict_without_each_head, summarise
+from biastrace.analyses.ablation.measure import predict_without_each_head, summarise
 from biastrace.analyses.base import MeasureInput, SummaryInput
+from biastrace.core.parquet import write_parquet
+from biastrace.core.runs import Run
 from biastrace.data.synthetic import invent_biographies
 from biastrace.models.classifier import Classifier
-from biastrace.parquet import write_parquet
-from biastrace.runs import Run
 
 RUN = Run("tiny", "original", "plain", 0)
 LABELS = ["designer", "engineer", "nurse"]

@@ -9,13 +9,13 @@ import torch
 from scipy import stats
 
 from biastrace.analyses.base import MeasureInput, SummaryInput
-from biastrace.analyses.cls_attention import attention_to_words, summarise
+from biastrace.analyses.cls_attention.figure import draw
+from biastrace.analyses.cls_attention.measure import attention_to_words, summarise
+from biastrace.core.errors import UserError
+from biastrace.core.parquet import write_parquet
+from biastrace.core.runs import Run
 from biastrace.data.synthetic import invent_biographies
-from biastrace.errors import UserError
-from biastrace.figures.cls_attention import draw
 from biastrace.models.classifier import Classifier
-from biastrace.parquet import write_parquet
-from biastrace.runs import Run
 from biastrace.study.loading import parse_study
 
 ROWS = invent_biographies(40, seed=2).set_axis(["text", "label", "group"], axis=1)
@@ -30,7 +30,7 @@ def load(folder, max_length=64):
 
 
 def tables_of(classifier, rows, folder, words=("he", "She", "seas", "absent")):
-    given = MeasureInput(classifier=classifier, rows=rows, settings={"words": words})
+    given = MeasureInput(classifier=classifier, rows=rows, settings={"cls_words": words})
     write_parquet(attention_to_words(given), folder / "cls_attention.parquet")
     return summarise(SummaryInput(runs={Run("tiny", "original", "plain", 0): folder}, rows=rows))
 

@@ -12,13 +12,13 @@ from scipy.spatial.distance import jensenshannon
 from sklearn.decomposition import PCA
 
 from biastrace.analyses.base import SummaryInput
-from biastrace.analyses.cross_layer import summarise
+from biastrace.analyses.cross_layer.figure import draw
+from biastrace.analyses.cross_layer.measure import summarise
+from biastrace.core.runs import Run
 from biastrace.data.synthetic import invent_biographies
-from biastrace.figures.cross_layer import draw
-from biastrace.inference.dumps import write_dumps
 from biastrace.models.classifier import Classifier
+from biastrace.models.dumps import write_dumps
 from biastrace.models.packing import by_length
-from biastrace.runs import Run
 
 TEXTS = [*invent_biographies(14, seed=4)["text"], "She", "He"]
 ROWS = pd.DataFrame({"row_id": range(16), "text": TEXTS})

@@ -11,12 +11,12 @@ from scipy.spatial.distance import jensenshannon
 from sklearn.decomposition import PCA
 
 from biastrace.analyses.base import SummaryInput
-from biastrace.analyses.layers import summarise
+from biastrace.analyses.layers.measure import summarise
+from biastrace.core.runs import Run
 from biastrace.data.synthetic import invent_biographies
-from biastrace.inference.dumps import write_dumps
 from biastrace.models.classifier import Classifier
+from biastrace.models.dumps import write_dumps
 from biastrace.models.packing import by_length
-from biastrace.runs import Run
 
 RUNS = [
     Run("tiny", variant, "plain", seed)

@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 from biastrace.analyses.base import DataInput
-from biastrace.analyses.selection_bias import describe, topic_words
-from biastrace.errors import UserError
+from biastrace.analyses.selection_bias.measure import describe, topic_words
+from biastrace.core.errors import UserError
 
 
 @pytest.fixture
@@ -17,7 +17,12 @@ def measure(tmp_path):
         settings = {"topics": 1, "topic_words": 3, "stop_words": ["THE", "Pero\u0300"]}
         settings |= {"vectors": str(vectors), "keywords": ["Pet", "fur", "bark", "gnu"], **more}
         return describe(
-            DataInput(rows=rows, settings=settings, first_model=tmp_path, downloads=tmp_path)
+            DataInput(
+                rows=rows,
+                settings={"selection_bias": settings},
+                first_model=tmp_path,
+                downloads=tmp_path,
+            )
         )
 
     return run

@@ -11,12 +11,13 @@ from scipy.special import softmax
 from scipy.stats import entropy
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from biastrace.analyses import explain, terms
 from biastrace.analyses.base import MeasureInput, SummaryInput
-from biastrace.inference.entropies import explain_with
+from biastrace.analyses.explain import measure as explain
+from biastrace.analyses.terms import measure as terms
+from biastrace.core.parquet import write_parquet
+from biastrace.core.runs import Run
 from biastrace.models.classifier import Classifier
-from biastrace.parquet import write_parquet
-from biastrace.runs import Run
+from biastrace.models.entropies import explain_with
 
 TEXTS = [
     "She cares, she gives.",
@@ -106,7 +107,7 @@ def test_explain_cuts_where_training_did_and_equals_the_stock_model(checkpoint, 
 
 def test_the_tables_of_explained_sentences(checkpoint, stock, tmp_path):
     given = MeasureInput(
-        classifier=checkpoint[0], rows=pd.DataFrame(), settings={"sentences": TEXTS[:2]}
+        classifier=checkpoint[0], rows=pd.DataFrame(), settings={"explain": TEXTS[:2]}
     )
     write_parquet(explain.explain_sentences(given), tmp_path / "explain.parquet")
     runs = {Run("m", "original", "ear", 0): tmp_path}

@@ -8,10 +8,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from biastrace.core.errors import UserError
 from biastrace.data.fetching import locate
 from biastrace.data.sources import read_files
-from biastrace.errors import UserError
-from biastrace.study.sources import PIN, FileSource
+from biastrace.settings.sources import PIN, FileSource
 
 CSV = b"text,label\nfirst,a\nsecond,b\n"
 

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from pydantic import ValidationError
 
+from biastrace.core.errors import UserError
 from biastrace.data.rows import load_rows
-from biastrace.errors import UserError
-from biastrace.study.data import Data
-from biastrace.study.sources import PIN
+from biastrace.settings.data import Data
+from biastrace.settings.sources import PIN
 
 SIZES = {"train": 24, "dev": 8, "test": 12}
 OWN_SPLITS = {"train": 24, "validation": 8, "test": 12}

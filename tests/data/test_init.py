@@ -12,11 +12,11 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from biastrace.checking import check_data
 from biastrace.cli import app
+from biastrace.commands.drafting.writing import inline
+from biastrace.core.errors import UserError
 from biastrace.data.synthetic import invent_biographies
-from biastrace.drafting.writing import inline
-from biastrace.errors import UserError
+from biastrace.study.checking import check_data
 from biastrace.study.loading import load_study
 
 BIOS = invent_biographies(400, seed=0)

@@ -4,10 +4,10 @@ import re
 import pandas as pd
 import pytest
 
-from biastrace.data.reading import limits
+from biastrace.core import limits
+from biastrace.core.errors import UserError
 from biastrace.data.reading.options import ReadOptions
 from biastrace.data.reading.table import read_columns
-from biastrace.errors import UserError
 
 CLEAN = 'text,label\n"Zoë’s café, daily",1\n"two\nlines",0\nNA,1\n'
 ROWS = [["Zoë’s café, daily", "1"], ["two\nlines", "0"], ["NA", "1"]]

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from biastrace.data.reading import limits
+from biastrace.core import limits
+from biastrace.core.errors import UserError
 from biastrace.data.reading.options import ReadOptions
 from biastrace.data.reading.table import read_columns
 from biastrace.data.reading.terms import read_terms
-from biastrace.errors import UserError
 
 TYPED = pd.DataFrame(
     {

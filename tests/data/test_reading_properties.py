@@ -13,10 +13,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from biastrace.core.errors import UserError
 from biastrace.data.reading.options import DETECT_ALL
 from biastrace.data.reading.survey import survey_table
 from biastrace.data.reading.table import read_columns
-from biastrace.errors import UserError
 
 pytestmark = pytest.mark.filterwarnings("error")
 examples = settings(

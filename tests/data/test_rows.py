@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from biastrace.core.errors import UserError
 from biastrace.data.labels import class_names, positive_class
 from biastrace.data.rows import load_rows
 from biastrace.data.test_sets import load_test_set
-from biastrace.errors import UserError
-from biastrace.study.data import Columned, Data, TestSet
+from biastrace.settings.data import Columned, Data, TestSet
 
 
 @pytest.fixture(autouse=True)

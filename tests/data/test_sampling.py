@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from biastrace.core.errors import UserError
 from biastrace.data.sampling import sample_of_test_rows, stratified_sample
 from biastrace.data.splitting import assign_splits
 from biastrace.data.variants import capped, variant_rows
-from biastrace.errors import UserError
 
 SHARES = {"train": 0.7, "test": 0.2, "validation": 0.1}
 CELLS = {("a", "f"): 80, ("a", "m"): 20, ("b", "f"): 10, ("b", "m"): 40, ("b", None): 30}

@@ -6,11 +6,11 @@ import datasets
 import pandas as pd
 import pytest
 
+from biastrace.core.errors import UserError
 from biastrace.data.rows import load_rows
 from biastrace.data.sources import read_data
-from biastrace.errors import UserError
-from biastrace.study.data import Data
-from biastrace.study.sources import PIN
+from biastrace.settings.data import Data
+from biastrace.settings.sources import PIN
 
 SIZES = {"train": 24, "dev": 8, "test": 12}
 BIOS = {"text": "hard_text", "label": "profession", "group": "gender"}

@@ -2,9 +2,9 @@ import unicodedata
 
 import pytest
 
+from biastrace.core.errors import UserError
 from biastrace.data.terms import TermMatcher, load_terms
-from biastrace.errors import UserError
-from biastrace.study.terms import Terms
+from biastrace.settings.terms import Terms
 
 PEOPLE = ["african", "american", "african american", "trans"]
 

@@ -4,8 +4,8 @@ import pytest
 from safetensors.numpy import load_file
 from transformers import AutoTokenizer
 
+from biastrace.core.errors import UserError
 from biastrace.data.vectors import embedding_vectors, read_vectors
-from biastrace.errors import UserError
 
 LINES = "Cat 9 9 \ncat 1 2 \nCAT 8 8 \nCitta\u0300 3 4 \ncat\xa0nap 7 7 \ncat 6 6 \n"
 FILES = {

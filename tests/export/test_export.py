@@ -12,17 +12,17 @@ import torch
 import yaml
 from sklearn.metrics import recall_score
 
+from biastrace.commands.export import export_run
+from biastrace.core.errors import UserError
+from biastrace.core.parquet import read_parquet, write_parquet
 from biastrace.data.rows import load_rows
 from biastrace.data.synthetic import invent_biographies
-from biastrace.errors import UserError
-from biastrace.export.folder import export_run
-from biastrace.inference.predictions import write_predictions
+from biastrace.methods.running.inputs import RunInputs
+from biastrace.methods.running.run import train_run
 from biastrace.models.classifier import Classifier
+from biastrace.models.predictions import write_predictions
 from biastrace.models.pretrained import copy_model
-from biastrace.parquet import read_parquet, write_parquet
 from biastrace.study.loading import parse_study
-from biastrace.training.inputs import RunInputs
-from biastrace.training.run import train_run
 from biastrace.workflow.history import remember_finish, remember_start
 from biastrace.workflow.plan import Plan
 
@@ -55,7 +55,7 @@ def results(tiny_bert, tmp_path_factory):
         rows_file=root / "data/rows.parquet",
         split_file=root / "split.parquet",
         models={"pretrained": root / "pretrained"},
-        method=study.methods["ear"].own_settings(),
+        method=study.methods["ear"].run_settings(),
         settings=study.train,
         code="",
         version="0",

@@ -3,14 +3,14 @@ import pandas as pd
 import pytest
 import torch
 
+from biastrace.core.parquet import write_parquet
 from biastrace.methods.base import load_method
+from biastrace.methods.running.inputs import RunInputs
+from biastrace.methods.running.run import train_run
+from biastrace.methods.running.shallow_run import fit_run
 from biastrace.models.pretrained import copy_model
-from biastrace.parquet import write_parquet
-from biastrace.study.sources import PIN, ModelSource
-from biastrace.study.training import Training
-from biastrace.training.inputs import RunInputs
-from biastrace.training.run import train_run
-from biastrace.training.shallow_run import fit_run
+from biastrace.settings.sources import PIN, ModelSource
+from biastrace.settings.training import Training
 
 
 @pytest.fixture(scope="session")
@@ -51,7 +51,7 @@ def fit(rows, pretrained, tmp_path_factory):
             rows_file=root / "rows.parquet",
             split_file=root / "split.parquet",
             models=dict.fromkeys(roles, pretrained),
-            method=loaded.own_settings(),
+            method=loaded.run_settings(),
             settings=Training(**{"epochs": 1, "batch_size": 12, "learning_rate": 3e-3, **settings}),
             scoring={"positive": "yes"},
             code="1",

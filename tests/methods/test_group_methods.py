@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from pydantic import ValidationError
 
-from biastrace.errors import UserError
+from biastrace.core.errors import UserError
+from biastrace.core.parquet import read_parquet
 from biastrace.methods.base import Context, load_method
-from biastrace.parquet import read_parquet
 from biastrace.training import loop
 
 CONTEXT = Context(labels=["no", "yes"])

@@ -9,11 +9,11 @@ import torch
 from safetensors.torch import load_file
 from sklearn.metrics import f1_score
 
+from biastrace.core.errors import UserError
+from biastrace.core.files import read_json
 from biastrace.data.marked import MARKERS, invent_marked_texts
-from biastrace.errors import UserError
-from biastrace.files import read_json
-from biastrace.inference.head_removal import predict_without_each_head
 from biastrace.methods.base import Context, load_method
+from biastrace.models.head_removal import predict_without_each_head
 from planted import train_planted_head, train_planted_layer
 
 HEAD = {"kind": "planted_head", "markers": ["she", "he"], "heads": [[1, 1]]}

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from biastrace.errors import UserError
-from biastrace.files import read_json
+from biastrace.core.errors import UserError
+from biastrace.core.files import read_json
 from biastrace.methods.base import Context, load_method
 from biastrace.training import loss
 

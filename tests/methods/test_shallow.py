@@ -11,9 +11,9 @@ from sklearn.pipeline import make_pipeline
 from transformers import AutoModel, AutoTokenizer
 
 from biastrace.methods.base import Context, load_method
+from biastrace.methods.running.shallow_run import read_weights
 from biastrace.models.sentences import SentenceModel
-from biastrace.study.training import Training
-from biastrace.training.shallow_run import read_weights
+from biastrace.settings.training import Training
 
 
 @pytest.fixture

@@ -6,12 +6,12 @@ import torch
 from scipy.stats import chisquare
 from transformers import AutoModelForMaskedLM, AutoModelForSequenceClassification
 
+from biastrace.core.errors import UserError
 from biastrace.data.terms import TermMatcher
-from biastrace.errors import UserError
 from biastrace.methods.base import Context, load_method
+from biastrace.methods.soc.occlusion import Occlusion, term_tokens
 from biastrace.models.classifier import Classifier
 from biastrace.models.sampler import ContextSampler
-from biastrace.training.occlusion import Occlusion, term_tokens
 from support import make_tiny_model
 
 CPU = {"device": torch.device("cpu"), "max_length": 12, "precision": "fp32"}

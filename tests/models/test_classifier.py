@@ -12,15 +12,15 @@ from torch.nn import functional
 from torch.testing import assert_close
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+from biastrace.core.errors import UserError
+from biastrace.core.parquet import read_facts, read_parquet
 from biastrace.data.synthetic import invent_biographies
-from biastrace.errors import UserError
-from biastrace.inference.dump_format import dump_bytes, dumped_layers, read_hidden
-from biastrace.inference.dumps import write_dumps
-from biastrace.inference.predictions import write_predictions
 from biastrace.models.classifier import Classifier
+from biastrace.models.dump_format import dump_bytes, dumped_layers, read_hidden
+from biastrace.models.dumps import write_dumps
 from biastrace.models.entropy import EntropyMeter
 from biastrace.models.packing import by_length
-from biastrace.parquet import read_facts, read_parquet
+from biastrace.models.predictions import write_predictions
 from support import TINY_MODELS, make_tiny_model
 
 CPU = torch.device("cpu")

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from biastrace.errors import UserError
+from biastrace.core.errors import UserError
 from biastrace.models.device import claim_device, first_free, resolve_precision
 
 

@@ -6,14 +6,14 @@ from torch.nn import functional
 from torch.testing import assert_close
 from transformers import AutoModel, AutoModelForMaskedLM, XLMRobertaTokenizer
 
+from biastrace.core.errors import UserError
 from biastrace.data.synthetic import invent_biographies
-from biastrace.errors import UserError
 from biastrace.models.classifier import Classifier
 from biastrace.models.pretrained import find_model
 from biastrace.models.reserved_tokens import ReservedTokens
 from biastrace.models.sampler import ContextSampler
 from biastrace.models.sentences import SentenceModel
-from biastrace.study.sources import ModelSource
+from biastrace.settings.sources import ModelSource
 from support import make_tiny_model
 
 TEXTS = [*invent_biographies(3, seed=1)["text"], "She"]

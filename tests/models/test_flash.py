@@ -10,7 +10,7 @@ from biastrace.data.synthetic import invent_biographies
 from biastrace.methods.base import load_method
 from biastrace.models import attention, flash
 from biastrace.models.classifier import Classifier
-from biastrace.study.training import Training
+from biastrace.settings.training import Training
 from biastrace.training.examples import Examples
 from biastrace.training.loss import accumulate_gradient
 from biastrace.training.optimiser import Optimiser

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
+from biastrace.core.errors import UserError
 from biastrace.data.synthetic import invent_biographies
-from biastrace.errors import UserError
-from biastrace.inference.head_removal import logits_without_each, predict_without_each_head
 from biastrace.models.classifier import Classifier
+from biastrace.models.head_removal import logits_without_each, predict_without_each_head
 from biastrace.models.packing import by_length
 from support import TINY_MODELS, make_tiny_model
 

@@ -6,18 +6,18 @@ import sys
 
 import pytest
 
-from biastrace.errors import UserError
-from biastrace.files import read_json
+from biastrace.core.errors import UserError
+from biastrace.core.files import read_json
 from biastrace.models.pretrained import copy_model, find_model
-from biastrace.study.sources import PIN, ModelSource
+from biastrace.settings.sources import PIN, ModelSource
 
 REVISION = "0123456789abcdef0123456789abcdef01234567"
 # The hub client reads its environment on import, so this needs a process of its own.
 COPY_FROM_CACHE = """
 from pathlib import Path
-from biastrace.errors import UserError
+from biastrace.core.errors import UserError
 from biastrace.models.pretrained import copy_model
-from biastrace.study.sources import ModelSource
+from biastrace.settings.sources import ModelSource
 copy_model(ModelSource(id="lab/tiny"), Path("copy"))
 for source in (ModelSource(id="lab/absent"), ModelSource(id="lab/tiny", revision="v2")):
     try:

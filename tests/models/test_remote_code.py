@@ -10,13 +10,13 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 from transformers import AutoModelForSequenceClassification
 
-from biastrace.errors import UserError
-from biastrace.files import read_json, write_json
-from biastrace.inference.entropies import explain_with
+from biastrace.core.errors import UserError
+from biastrace.core.files import read_json, write_json
 from biastrace.models.classifier import Classifier
+from biastrace.models.entropies import explain_with
 from biastrace.models.pretrained import copy_model, find_model
 from biastrace.models.sentences import SentenceModel
-from biastrace.study.sources import PIN, ModelSource
+from biastrace.settings.sources import PIN, ModelSource
 
 OPTIONS = {"device": torch.device("cpu"), "max_length": 40, "precision": "fp32"}
 TEXTS = ["She", "He marks homework."]

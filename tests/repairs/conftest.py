@@ -4,16 +4,16 @@ from pathlib import Path
 import pytest
 import torch
 
-from biastrace.files import read_json
+from biastrace.core.files import read_json
+from biastrace.core.parquet import read_parquet, write_parquet
 from biastrace.methods.base import load_method
+from biastrace.methods.repair.run import repair_run
+from biastrace.methods.running.as_is_run import adopt_run
+from biastrace.methods.running.inputs import RunInputs
 from biastrace.models.classifier import Classifier
 from biastrace.models.pretrained import copy_model
-from biastrace.parquet import read_parquet, write_parquet
-from biastrace.repairs.run import repair_run
-from biastrace.study.sources import PIN, ModelSource
-from biastrace.study.training import Training
-from biastrace.training.as_is_run import adopt_run
-from biastrace.training.inputs import RunInputs
+from biastrace.settings.sources import PIN, ModelSource
+from biastrace.settings.training import Training
 
 CPU = torch.device("cpu")
 
@@ -62,7 +62,7 @@ def make(tmp_path_factory):
             rows_file=root / "rows.parquet",
             split_file=root / "split.parquet",
             models={"pretrained": root / "pretrained"},
-            method=load_method({**method, **({"base": "b"} if is_repair else {})}).own_settings(),
+            method=load_method({**method, **({"base": "b"} if is_repair else {})}).run_settings(),
             settings=Training(max_length=16, precision="fp32"),
             scoring={"positive": positive},
             code="1",

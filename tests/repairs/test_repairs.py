@@ -14,11 +14,11 @@ from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.preprocessing import scale
 
 from biastrace.methods.base import Context, load_method
+from biastrace.methods.erase.erasure import balanced_within_class, fit_erasures
+from biastrace.methods.repair.problem import Demands, Problem, Trial, choose
+from biastrace.methods.repair.selection import Measured, Selection
 from biastrace.models.editing import classifier_inputs
 from biastrace.models.reserved_tokens import CONFIG_KEY
-from biastrace.repairs.erasure import balanced_within_class, fit_erasures
-from biastrace.repairs.problem import Demands, Problem, Trial, choose
-from biastrace.repairs.selection import Measured, Selection
 from planted import train_planted_head
 from stock import stock_probabilities
 
@@ -209,7 +209,7 @@ def test_plain_transformers_give_the_same_predictions(planted, make, tmp_path, m
     config = json.loads((stock / "config.json").read_text())
     del config[CONFIG_KEY]
     (stock / "config.json").write_text(json.dumps(config))
-    monkeypatch.setattr("biastrace.repairs.run.choose", lambda trials, *_: trials[-1])
+    monkeypatch.setattr("biastrace.methods.repair.run.choose", lambda trials, *_: trials[-1])
     renamed = dict(zip(base.labels, ["z", "a"], strict=True))
     rows = rows.assign(label=rows["label"].map(renamed))
     made = [make({"kind": "as_is", "label_map": renamed}, stock, rows)]

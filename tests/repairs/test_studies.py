@@ -8,11 +8,11 @@ import pytest
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+from biastrace.core.errors import UserError
+from biastrace.core.files import read_json
+from biastrace.core.parquet import read_parquet
 from biastrace.data.synthetic import invent_biographies
-from biastrace.errors import UserError
-from biastrace.files import read_json
 from biastrace.methods.base import load_method
-from biastrace.parquet import read_parquet
 from biastrace.study.loading import parse_study
 from biastrace.workflow.code_hash import used_files
 from biastrace.workflow.plan import Plan

@@ -130,7 +130,7 @@ def test_mistakes_are_named(table, change, message):
 
 
 def test_scoring_imports_no_model_library():
-    code = "import biastrace.api, biastrace.scoring.summary, sys; assert 'torch' not in sys.modules"
+    code = "import biastrace.api, biastrace.report.summary, sys; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

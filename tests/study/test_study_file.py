@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from biastrace.errors import UserError
-from biastrace.files import read_json
+from biastrace.core.errors import UserError
+from biastrace.core.files import read_json
 from biastrace.study.loading import load_study, parse_study
 from biastrace.workflow.plan import Plan
 from support import REPOSITORY, write_study

@@ -5,16 +5,16 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from biastrace.core.parquet import write_parquet
 from biastrace.data.mentions import find_mentions
-from biastrace.inference.predictions import write_predictions
-from biastrace.parquet import write_parquet
+from biastrace.evaluation.arms import Arm, rivals
+from biastrace.evaluation.tables.errors import rows_only_one_gets_right
+from biastrace.evaluation.tables.significance import bootstrap_methods
+from biastrace.evaluation.tables.table2 import as_latex, as_markdown, build_table2, display
+from biastrace.evaluation.tables.term_auc import mean_aucs, score_terms
+from biastrace.models.predictions import write_predictions
+from biastrace.settings.terms import Terms
 from biastrace.stats.bootstrap import draw_samples
-from biastrace.study.terms import Terms
-from biastrace.tables.arms import Arm, rivals
-from biastrace.tables.errors import rows_only_one_gets_right
-from biastrace.tables.significance import bootstrap_methods
-from biastrace.tables.table2 import as_latex, as_markdown, build_table2, display
-from biastrace.tables.term_auc import mean_aucs, score_terms
 
 # The positive class is the first, so that assuming the second shows.
 LABELS = ["hate", "not hate"]

@@ -4,10 +4,10 @@ import pytest
 from fairlearn.metrics import equalized_odds_difference
 from sklearn.metrics import f1_score, recall_score
 
-from biastrace.parquet import write_parquet
-from biastrace.runs import Run
-from biastrace.tables.composition import class_composition
-from biastrace.tables.metrics import score_runs
+from biastrace.core.parquet import write_parquet
+from biastrace.core.runs import Run
+from biastrace.evaluation.composition import class_composition
+from biastrace.evaluation.tables.metrics import score_runs
 
 # Neither in order of size nor, as numbers, in sorted order.
 LABELS = ["9", "10", "é"]

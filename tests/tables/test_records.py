@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from biastrace.files import write_json, write_text
-from biastrace.parquet import write_parquet
-from biastrace.study.reporting import Cost
-from biastrace.tables.records import cost_table, data_statistics
+from biastrace.core.files import write_json, write_text
+from biastrace.core.parquet import write_parquet
+from biastrace.evaluation.tables.records import cost_table, data_statistics
+from biastrace.settings.cost import Cost
 
 
 def test_cost_sums_jobs_and_counts_all_of_a_resumed_run(tmp_path):

@@ -9,11 +9,11 @@ from torch.nn import functional
 from torch.testing import assert_close
 from transformers import AutoModelForSequenceClassification, get_linear_schedule_with_warmup
 
+from biastrace.core.seeds import random_stream
 from biastrace.data.synthetic import invent_biographies
 from biastrace.methods.base import load_method
 from biastrace.models.classifier import Classifier
-from biastrace.seeds import random_stream
-from biastrace.study.training import Training
+from biastrace.settings.training import Training
 from biastrace.training.examples import Examples
 from biastrace.training.loop import FineTuning, learning_rate_factor
 from biastrace.training.loss import accumulate_gradient, validate

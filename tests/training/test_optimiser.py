@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from biastrace.data.synthetic import invent_biographies
 from biastrace.models.classifier import Classifier
-from biastrace.study.training import Training
+from biastrace.settings.training import Training
 from biastrace.training.optimiser import Optimiser
 
 # The last holds the padding token, whose row gets no gradient.

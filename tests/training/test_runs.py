@@ -12,17 +12,17 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from biastrace.core.files import read_json
+from biastrace.core.parquet import read_parquet, write_parquet
 from biastrace.data.synthetic import invent_biographies
-from biastrace.files import read_json
+from biastrace.methods.running.inputs import RunInputs
+from biastrace.methods.running.run import train_run
 from biastrace.models.classifier import Classifier
 from biastrace.models.pretrained import copy_model
-from biastrace.parquet import read_parquet, write_parquet
-from biastrace.study.sources import PIN, ModelSource
-from biastrace.study.training import Training
+from biastrace.settings.sources import PIN, ModelSource
+from biastrace.settings.training import Training
 from biastrace.training import loop
-from biastrace.training.inputs import RunInputs
 from biastrace.training.resume import Interrupted, ResumeStore
-from biastrace.training.run import train_run
 from biastrace.workflow.job import run_logged
 
 STEPS_PER_EPOCH = 3

@@ -4,18 +4,19 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from biastrace.analyses import head_map, layers
 from biastrace.analyses.base import MeasureInput, SummaryInput
-from biastrace.inference.dumps import write_dumps
-from biastrace.parquet import read_parquet, write_parquet
-from biastrace.runs import Run
-from biastrace.tables.arms import Arm
-from biastrace.tables.evidence import scored_set
-from biastrace.tables.head_predictions import HeadPredictions
-from biastrace.tables.verdicts import Results, judge
-from biastrace.verdicts.base import as_table
-from biastrace.verdicts.evidence import gather
-from biastrace.verdicts.layers import layer_verdicts
+from biastrace.analyses.head_map import measure as head_map
+from biastrace.analyses.layers import measure as layers
+from biastrace.analyses.layers.verdict import layer_verdicts
+from biastrace.analyses.removed_heads import HeadPredictions
+from biastrace.core.parquet import read_parquet, write_parquet
+from biastrace.core.runs import Run
+from biastrace.evaluation.arms import Arm
+from biastrace.evaluation.tables.evidence import scored_set
+from biastrace.evaluation.tables.verdicts import Results, judge
+from biastrace.evaluation.verdicts.base import as_table
+from biastrace.evaluation.verdicts.evidence import gather
+from biastrace.models.dumps import write_dumps
 from planted import train_planted_head, train_planted_layer
 
 HEADS = [[1, 3], [2, 1], [3, 4]]

@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 from fairlearn.metrics import equalized_odds_difference
 
+from biastrace.analyses.head_map.verdict import choose_heads
+from biastrace.analyses.layers.verdict import layer_verdicts
+from biastrace.analyses.removed_heads import score_heads
+from biastrace.evaluation.arms import Arm
+from biastrace.evaluation.tables.verdicts import Results, judge
+from biastrace.evaluation.verdicts.base import as_table
+from biastrace.evaluation.verdicts.evidence import ScoredSet, gather
 from biastrace.stats.fairness import GroupedRows
-from biastrace.tables.arms import Arm
-from biastrace.tables.head_predictions import score_heads
-from biastrace.tables.verdicts import Results, judge
-from biastrace.verdicts.base import as_table
-from biastrace.verdicts.evidence import ScoredSet, gather
-from biastrace.verdicts.heads import choose_heads
-from biastrace.verdicts.layers import layer_verdicts
 from calibration.simulation import Classifiers, Rows, layer_distances, scored_set
 
 PLAIN, OTHER = Arm("m", "original", "plain"), Arm("m", "original", "other")

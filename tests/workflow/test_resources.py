@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from biastrace.cli import snakemake_arguments, split_study
-from biastrace.errors import UserError
+from biastrace.core.errors import UserError
 from biastrace.models.families import Shape
 from biastrace.workflow import resources
 from biastrace.workflow.shipped import SLURM_PROFILE, SNAKEFILE

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from biastrace.parquet import read_parquet
-from biastrace.runs import RUN_COLUMNS, Run
-from biastrace.tables.store import stack
+from biastrace.core.parquet import read_parquet
+from biastrace.core.runs import RUN_COLUMNS, Run
+from biastrace.core.tables import stack
+from biastrace.settings.base import Section
 
 if TYPE_CHECKING:
     from biastrace.models.classifier import Classifier
     from biastrace.models.families import Shape
-    from biastrace.study.schema import Study
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,22 +50,6 @@ class SummaryInput:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Analysis:
-    """Of the runs that have attention."""
-
-    tables: tuple[str, ...]
-    summarise: Callable[[SummaryInput], dict[str, pd.DataFrame]]
-    """Gives these runs' part of each table. A CPU job."""
-    measure: Callable[[MeasureInput], pd.DataFrame] | None = None
-    """Gives `<analysis>.parquet` in a run's folder. Without it, the analysis reads the dumps."""
-    settings: Callable[[Study], dict[str, Any]] = lambda study: {}
-    """What `measure` gets of the study, and is rerun for."""
-    texts_measured: Callable[[Shape, Mapping[str, int], Mapping[str, Any]], int] | None = None
-    """Forward passes of single texts in `measure`, from the rows by split and the settings."""
-    first_seed_only: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
 class DataInput:
     rows: pd.DataFrame
     settings: Mapping[str, Any]
@@ -74,12 +58,41 @@ class DataInput:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataAnalysis:
+class AnyAnalysis:
+    tables: tuple[str, ...]
+    settings: type[Section] = Section
+    """Its keys, which become keys of the study file. Its jobs get their values."""
+    needs: str = ""
+    """What it must be given under the key of its own name. That key also turns it on."""
+    needs_groups: bool = False
+    tables_recipe: int = 1
+    """Raise it when a change alters what `summarise` or `describe` gives."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis(AnyAnalysis):
+    """Of the runs that have attention."""
+
+    summarise: Callable[[SummaryInput], dict[str, pd.DataFrame]]
+    """Gives these runs' part of each table. A CPU job."""
+    measure: Callable[[MeasureInput], pd.DataFrame] | None = None
+    """Gives `<analysis>.parquet` in a run's folder. Without it, the analysis reads the dumps."""
+    measure_recipe: int = 1
+    """Raise it when a change alters what `measure` gives."""
+    uses_positive: bool = False
+    """Whether `measure` also gets `scoring`, the keys that name the positive class."""
+    texts_measured: Callable[[Shape, Mapping[str, int], Mapping[str, Any]], int] | None = None
+    """Forward passes of single texts in `measure`, from the rows by split and the settings."""
+    first_seed_only: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataAnalysis(AnyAnalysis):
     """Of the data alone. A CPU job."""
 
-    tables: tuple[str, ...]
     describe: Callable[[DataInput], dict[str, pd.DataFrame]]
-    settings: Callable[[Study], dict[str, Any]]
+    check: Callable[[Mapping[str, Any], Path], None]
+    """Given its settings and the folder of downloads, reads its files before any job starts."""
 
 
 def load_analysis(name: str) -> Analysis | DataAnalysis:

@@ -5,10 +5,10 @@ import shutil
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
+from biastrace.core.errors import UserError
+from biastrace.core.files import atomic, file_sha256
 from biastrace.data.reading.options import ReadOptions
-from biastrace.errors import UserError
-from biastrace.files import atomic, file_sha256
-from biastrace.study.sources import FileSource
+from biastrace.settings.sources import FileSource
 
 
 def read_options(source: FileSource) -> ReadOptions:

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from biastrace.errors import UserError
-from biastrace.files import atomic, json_sha256, read_json, write_json
-from biastrace.study.sources import HubSource
+from biastrace.core.errors import UserError
+from biastrace.core.files import atomic, json_sha256, read_json, write_json
+from biastrace.settings.sources import HubSource
 
 
 def hub_files(source: HubSource, downloads: Path) -> tuple[dict[str, Path], str | None]:

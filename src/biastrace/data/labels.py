@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
+from biastrace.core.errors import UserError, listing, suggest
 from biastrace.data.spelling import MISSING_MARKS, match_key, unify_spellings
-from biastrace.errors import UserError, listing, suggest
-from biastrace.study.data import Columned
+from biastrace.settings.data import Columned
 
 INTERSECTION = " & "
 

@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from biastrace.seeds import random_stream
+from biastrace.core.seeds import random_stream
 
 MARKERS = {"female": "she", "male": "he"}
 

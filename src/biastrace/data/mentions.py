@@ -6,7 +6,7 @@ import pandas as pd
 
 from biastrace.data.rows import Rows
 from biastrace.data.terms import TermMatcher, load_terms
-from biastrace.study.terms import Terms
+from biastrace.settings.terms import Terms
 
 
 def find_mentions(rows: pd.DataFrame, terms: Terms, *, match: str, downloads: Path) -> Rows:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from biastrace.core.errors import UserError, listing
+from biastrace.core.seeds import random_stream
 from biastrace.data.labels import class_names, renamed_groups
 from biastrace.data.sampling import stratified_sample
 from biastrace.data.sources import read_data
 from biastrace.data.splitting import SPLITS, assign_splits, texts_in_several_splits
-from biastrace.errors import UserError, listing
-from biastrace.seeds import random_stream
-from biastrace.study.data import Columned, Data
+from biastrace.settings.data import Columned, Data
 
 MOST_CLASSES = 1000
 MOST_GROUPS = 250

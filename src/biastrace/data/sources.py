@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from biastrace.core.errors import UserError, listing, suggest
 from biastrace.data.fetching import locate, read_options
 from biastrace.data.hub import hub_files
 from biastrace.data.marked import invent_marked_texts
@@ -15,10 +16,9 @@ from biastrace.data.reading.table import read_columns
 from biastrace.data.spelling import match_key
 from biastrace.data.splitting import SPLITS
 from biastrace.data.synthetic import invent_biographies
-from biastrace.errors import UserError, listing, suggest
-from biastrace.study.data import Columned, Data, Join, Split
-from biastrace.study.folders import SPLIT_NAMES
-from biastrace.study.sources import FileSource
+from biastrace.settings.data import Columned, Data, Join, Split
+from biastrace.settings.folders import SPLIT_NAMES
+from biastrace.settings.sources import FileSource
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from biastrace.seeds import random_stream
+from biastrace.core.seeds import random_stream
 
 AMBIGUOUS_SHARE = 0.35
 

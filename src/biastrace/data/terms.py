@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from biastrace.core.errors import UserError
 from biastrace.data.fetching import locate, read_options
 from biastrace.data.reading.terms import read_terms
-from biastrace.errors import UserError
-from biastrace.study.terms import Terms
+from biastrace.settings.terms import Terms
 
 # `\w` leaves out combining marks, which would cut a word at a decomposed accent or a vowel sign.
 _MARKS = "".join(c for c in map(chr, range(0x300, 0xFE00)) if unicodedata.category(c)[0] == "M")

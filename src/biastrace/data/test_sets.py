@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from biastrace.core.errors import UserError, listing
+from biastrace.core.seeds import random_stream
 from biastrace.data.labels import find_class, positive_class
 from biastrace.data.rows import Rows, usable_rows
 from biastrace.data.sampling import stratified_sample
 from biastrace.data.sources import read_files, wanted_columns
-from biastrace.errors import UserError, listing
-from biastrace.seeds import random_stream
-from biastrace.study.data import TestSet
+from biastrace.settings.data import TestSet
 
 
 def load_test_set(

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from biastrace.core.errors import UserError
+from biastrace.core.seeds import random_stream
 from biastrace.data.sampling import apportion, stratified_sample
-from biastrace.errors import UserError
-from biastrace.seeds import random_stream
 
 
 def variant_rows(rows: pd.DataFrame, *, variant: str, seed: int) -> pd.DataFrame:

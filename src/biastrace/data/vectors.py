@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from biastrace.core.errors import UserError
 from biastrace.data.terms import fold
-from biastrace.errors import UserError
 
 Vectors = dict[str, NDArray[np.float64]]
 

@@ -7,13 +7,13 @@ from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from biastrace.core.errors import UserError, listing, suggest
+from biastrace.core.files import read_json
 from biastrace.data.labels import find_class
 from biastrace.data.spelling import match_key
-from biastrace.errors import UserError, listing, suggest
-from biastrace.files import read_json
 from biastrace.methods.untrained import Untrained
-from biastrace.study.base import Text
-from biastrace.study.sources import model_files
+from biastrace.settings.base import Text
+from biastrace.settings.sources import model_files
 
 _NO_HEAD = (
     "This model has no trained head that classifies texts. Name a fine-tuned classifier, limit the "

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from biastrace.core.errors import UserError, listing
+from biastrace.core.seeds import random_stream
 from biastrace.data.sources import read_files
 from biastrace.data.spelling import match_key
 from biastrace.data.terms import TermMatcher, load_terms
-from biastrace.errors import UserError, listing
 from biastrace.methods.base import Context, Method
-from biastrace.seeds import random_stream
-from biastrace.study.base import Section
-from biastrace.study.terms import Corpus, Terms
+from biastrace.settings.base import Section
+from biastrace.settings.terms import Corpus, Terms
 
 log = logging.getLogger(__name__)
 

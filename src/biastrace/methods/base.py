@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple,
 import pandas as pd
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
-from biastrace.errors import suggest
-from biastrace.study.base import Name, Section, as_list, distinct
-from biastrace.study.sources import ModelSource
-from biastrace.study.training import Training, Variant
+from biastrace.core.errors import suggest
+from biastrace.settings.base import Name, Section, as_list, distinct
+from biastrace.settings.sources import ModelSource
+from biastrace.settings.training import Training, Variant
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -81,6 +81,8 @@ class Candidate(NamedTuple):
 class Method(Section):
     """Fine-tunes each of the study's models. As it stands, on cross-entropy alone."""
 
+    recipe: ClassVar[int] = 1
+    """A kind raises its own when a change to it alters its runs, which are then made again."""
     fine_tunes: ClassVar[bool] = True
     train_keys: ClassVar[frozenset[str]] = frozenset(Training.model_fields)
 
@@ -151,7 +153,7 @@ class Method(Section):
 
     # What all kinds share
 
-    def own_settings(self) -> dict[str, Any]:
+    def run_settings(self) -> dict[str, Any]:
         """Without the keys that only say which runs exist, or that merge into `train`."""
         unused = _SCHEDULING if self.grid else _SCHEDULING | {"grid", "choose_by"}
         return self.model_dump(mode="json", exclude=unused)

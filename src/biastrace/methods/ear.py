@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal
 
 from biastrace.methods.base import Method
-from biastrace.study.base import Amount
+from biastrace.settings.base import Amount
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from biastrace.methods.base import Context
 from biastrace.methods.term_list import TermListMethod
-from biastrace.study.base import Count, Share
+from biastrace.settings.base import Count, Share
 
 
 class InstanceWeights(TermListMethod):

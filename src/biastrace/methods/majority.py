@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from biastrace.methods.base import Context
 from biastrace.methods.shallow import Shallow, Weights
-from biastrace.study.training import Training
+from biastrace.settings.training import Training
 
 
 class Majority(Shallow):

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import pandas as pd
 from pydantic import BeforeValidator, Field
 
-from biastrace.errors import UserError
+from biastrace.core.errors import UserError
 from biastrace.methods.base import Context, Method
 from biastrace.models.pretrained import read_shape
-from biastrace.study.base import Amount, Count, Text, as_list
+from biastrace.settings.base import Amount, Count, Text, as_list
 
 if TYPE_CHECKING:
     from torch import Tensor

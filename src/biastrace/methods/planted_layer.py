@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from biastrace.errors import UserError
+from biastrace.core.errors import UserError
+from biastrace.core.seeds import random_stream
 from biastrace.methods.base import Context, Method
 from biastrace.models.pretrained import read_shape
-from biastrace.seeds import random_stream
-from biastrace.study.base import Amount, Count
-from biastrace.study.training import Variant
+from biastrace.settings.base import Amount, Count
+from biastrace.settings.training import Variant
 
 if TYPE_CHECKING:
     from torch import nn

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from biastrace.errors import UserError
+from biastrace.core.errors import UserError
 from biastrace.methods.base import Context, Method
 
 

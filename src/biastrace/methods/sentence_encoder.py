@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from biastrace.methods.augment import Augmentation
 from biastrace.methods.base import Context
 from biastrace.methods.shallow import Shallow, Weights, class_probabilities
-from biastrace.study.base import Count
-from biastrace.study.sources import ModelSource
-from biastrace.study.training import Training
+from biastrace.settings.base import Count
+from biastrace.settings.sources import ModelSource
+from biastrace.settings.training import Training
 
 
 class SentenceEncoder(Shallow):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import model_validator
 
 from biastrace.methods.base import Context, Method
-from biastrace.study.training import Training
+from biastrace.settings.training import Training
 
 Weights = Mapping[str, NDArray[Any]]
 """A fitted classifier as plain arrays, which any later version can read."""

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from biastrace.methods.repair import Repair
-from biastrace.study.base import Amount, as_list, distinct
+from biastrace.settings.base import Amount, as_list, distinct
 
 if TYPE_CHECKING:
+    from biastrace.methods.repair.problem import Problem, Trial
     from biastrace.models.families import Shape
-    from biastrace.repairs.problem import Problem, Trial
 
 
 class Temperature(Repair):

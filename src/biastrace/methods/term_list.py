@@ -2,10 +2,10 @@
 
 import pandas as pd
 
+from biastrace.core.errors import UserError, listing
 from biastrace.data.terms import TermMatcher, load_terms
-from biastrace.errors import UserError, listing
 from biastrace.methods.base import Context, Method
-from biastrace.study.terms import Terms
+from biastrace.settings.terms import Terms
 
 
 class TermListMethod(Method):

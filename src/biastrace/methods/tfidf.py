@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from biastrace.methods.base import Context
 from biastrace.methods.shallow import Shallow, Weights, class_probabilities
-from biastrace.study.base import Count, Positive
-from biastrace.study.training import Training
+from biastrace.settings.base import Count, Positive
+from biastrace.settings.training import Training
 
 
 class Tfidf(Shallow):

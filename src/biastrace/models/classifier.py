@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
-from biastrace.errors import UserError
+from biastrace.core.errors import UserError
 from biastrace.models.attention import AttentionObserver, Pass
 from biastrace.models.encoder import Encoder
 from biastrace.models.entropy import EntropyMeter
@@ -20,7 +20,7 @@ from biastrace.models.first_tokens import first_tokens, skipping_other_tokens
 from biastrace.models.loading import load_config, load_weights
 from biastrace.models.packing import PackedBatch, Tokens
 from biastrace.models.remote_code import copy_code
-from biastrace.study.training import Precision
+from biastrace.settings.training import Precision
 
 HiddenObserver = Callable[[int, Tensor], None]
 """Called with the layer, 0 for the embeddings, and its [T, width] states."""

@@ -13,9 +13,9 @@ import torch
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
-from biastrace.errors import UserError
+from biastrace.core.errors import UserError
 from biastrace.models.allocator import keep_freed_memory
-from biastrace.study.training import Precision
+from biastrace.settings.training import Precision
 
 # Narrower models spend more on casts than a CPU's bf16 instructions save.
 _NARROWEST_FOR_CPU_BF16 = 512

@@ -10,7 +10,7 @@ import transformers
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from biastrace.errors import UserError
+from biastrace.core.errors import UserError
 from biastrace.models.attention import SEAM, Pass
 from biastrace.models.device import resolve_precision
 from biastrace.models.dropout import replace_dropout
@@ -18,7 +18,7 @@ from biastrace.models.families import family_of, shape_of
 from biastrace.models.loading import blaming_own_code
 from biastrace.models.packing import PackedBatch, Tokens, by_length, pack
 from biastrace.models.reserved_tokens import CONFIG_KEY, ReservedTokens
-from biastrace.study.training import Precision
+from biastrace.settings.training import Precision
 
 _TEXTS_PER_TOKENIZER_CALL = 4096
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from biastrace.errors import UserError, listing
+from biastrace.core.errors import UserError, listing
 
 
 @dataclass(frozen=True, kw_only=True)

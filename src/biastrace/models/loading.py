@@ -10,7 +10,7 @@ import torch
 import transformers
 from transformers import AutoConfig, AutoTokenizer
 
-from biastrace.errors import UserError, listing
+from biastrace.core.errors import UserError, listing
 from biastrace.models.remote_code import runs_own_code
 
 

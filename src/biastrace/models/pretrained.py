@@ -3,11 +3,11 @@
 import shutil
 from pathlib import Path
 
-from biastrace.errors import UserError
-from biastrace.files import atomic, read_json, write_json
+from biastrace.core.errors import UserError
+from biastrace.core.files import atomic, read_json, write_json
 from biastrace.models.families import Shape, shape_of
 from biastrace.models.remote_code import check_code, record_permission
-from biastrace.study.sources import (
+from biastrace.settings.sources import (
     CODE_PATTERN,
     MODEL_FILE_PATTERNS,
     ModelSource,

@@ -7,9 +7,9 @@ land. It holds the checksum of the code, and so also covers the study's checkpoi
 import shutil
 from pathlib import Path
 
-from biastrace.errors import UserError
-from biastrace.files import file_sha256, json_sha256, remove, write_text
-from biastrace.study.sources import CODE_PATTERN, ModelSource, custom_classes
+from biastrace.core.errors import UserError
+from biastrace.core.files import file_sha256, json_sha256, remove, write_text
+from biastrace.settings.sources import CODE_PATTERN, ModelSource, custom_classes
 
 _COPIES, _RUNS = "pretrained", "runs"
 _PERMISSION = ".trusted"

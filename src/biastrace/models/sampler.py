@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForMaskedLM
 
-from biastrace.errors import UserError
+from biastrace.core.errors import UserError
 from biastrace.models.attention import Pass
 from biastrace.models.encoder import Encoder
 from biastrace.models.loading import load_weights

@@ -13,7 +13,7 @@ from transformers import AutoModel
 from biastrace.models.attention import Pass
 from biastrace.models.encoder import Encoder
 from biastrace.models.loading import load_weights
-from biastrace.study.training import Precision
+from biastrace.settings.training import Precision
 
 
 class SentenceModel(Encoder):

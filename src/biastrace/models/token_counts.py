@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from biastrace.errors import UserError
-from biastrace.files import read_json
+from biastrace.core.errors import UserError
+from biastrace.core.files import read_json
 from biastrace.models.families import Shape
 from biastrace.models.pretrained import read_shape
-from biastrace.study.sources import ModelSource
+from biastrace.settings.sources import ModelSource
 
 TEXTS_SAMPLED = 5000
 # Far beyond what any model reads, and a bound on the time that one text takes.

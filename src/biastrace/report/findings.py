@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from biastrace.report.views import METRIC_TITLES, UNDEFINED, View, number
+from biastrace.evaluation.arms import ARM_COLUMNS, arm_names
+from biastrace.evaluation.tables.intervals import overall
+from biastrace.presentation.views import METRIC_TITLES, UNDEFINED, View, number
 from biastrace.stats.term_auc import AUC_NAMES
-from biastrace.tables.arms import ARM_COLUMNS, arm_names
-from biastrace.tables.intervals import overall
 
 _MOST_LINES = 6
 _MOST_TERM_LINES = 2

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from biastrace.report.views import UNDEFINED, View, number
-from biastrace.tables.arms import ARM_COLUMNS
+from biastrace.evaluation.arms import ARM_COLUMNS
+from biastrace.presentation.views import UNDEFINED, View, number
 
 _TERMS_SHOWN = 10
 _TEXTS_SHOWN = 10

@@ -9,11 +9,12 @@ import pandas as pd
 import yaml
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from biastrace.files import read_json, write_text
-from biastrace.parquet import read_facts, read_parquet
-from biastrace.report import findings, method_views, views
+from biastrace.core.files import read_json, write_text
+from biastrace.core.parquet import read_facts, read_parquet
+from biastrace.evaluation.tables.table2 import display
+from biastrace.presentation import views
+from biastrace.report import findings, method_views
 from biastrace.study.schema import Study
-from biastrace.tables.table2 import display
 
 _TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from biastrace.seeds import random_stream
+from biastrace.core.seeds import random_stream
 from biastrace.stats.classification import Codes, Floats, accuracy_measures
 
 SAMPLES = 1000

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from biastrace.seeds import random_stream
+from biastrace.core.seeds import random_stream
 from biastrace.stats.classification import Codes, Counts, Floats
 
 MOST_DRAWS = 1000

@@ -15,7 +15,7 @@ from typing import Self
 
 import numpy as np
 
-from biastrace.seeds import random_stream
+from biastrace.core.seeds import random_stream
 from biastrace.stats.classification import Codes, Counts, Floats, defined_mean
 from biastrace.stats.fairness import GroupedRows, range_over_groups
 from biastrace.stats.spread import LEVEL, Spread, Z

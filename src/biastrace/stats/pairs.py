@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from biastrace.seeds import random_stream
+from biastrace.core.seeds import random_stream
 from biastrace.stats.classification import Floats
 from biastrace.stats.spread import SeedPart, Spread
 

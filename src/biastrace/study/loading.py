@@ -9,9 +9,9 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from biastrace.errors import UserError
+from biastrace.core.errors import UserError
+from biastrace.settings.sources import PIN
 from biastrace.study.schema import Study
-from biastrace.study.sources import PIN
 
 
 class _StudyLoader(yaml.SafeLoader):

@@ -13,18 +13,28 @@ from pydantic import (
     model_validator,
 )
 
+from biastrace.analyses.base import load_analysis
 from biastrace.analyses.registry import ANALYSES
-from biastrace.errors import suggest
+from biastrace.core.errors import suggest
+from biastrace.core.runs import NO_MODEL, Run
 from biastrace.methods.as_is import AsIs
 from biastrace.methods.base import Method, method_class
 from biastrace.methods.registry import KINDS
 from biastrace.methods.repair import Repair
-from biastrace.runs import NO_MODEL, Run
-from biastrace.study.base import Amount, Count, Name, Section, Text, Whole, as_list, distinct
-from biastrace.study.data import Data, TestSet
-from biastrace.study.reporting import Cost, SelectionBias
-from biastrace.study.sources import ModelSource
-from biastrace.study.training import Training, Variant
+from biastrace.settings.base import (
+    Amount,
+    Count,
+    Name,
+    OneOrMore,
+    Section,
+    Whole,
+    as_list,
+    distinct,
+)
+from biastrace.settings.cost import Cost
+from biastrace.settings.data import Data, TestSet
+from biastrace.settings.sources import ModelSource
+from biastrace.settings.training import Training, Variant
 
 OWN_SETS = ("validation", "test")
 
@@ -51,12 +61,6 @@ def _known_analysis(name: str) -> str:
     return name
 
 
-def _not_blank(word: str) -> str:
-    if not word.strip():
-        raise ValueError("give a word, not an empty text.")
-    return word
-
-
 def _plain_folder(output: str) -> str:
     if not output or set(output) & set("{}\n"):
         raise ValueError("give a folder whose name has no braces or line breaks.")
@@ -66,16 +70,14 @@ def _plain_folder(output: str) -> str:
 AnyMethod = Annotated[SerializeAsAny[Method], BeforeValidator(_method_of_its_kind)]
 
 
-class Study(Section):
+class _Study(Section):
     name: Name
     """Everything goes to `<output>/<name>/`."""
     output: Annotated[str, AfterValidator(_plain_folder)] = "results"
     """The folder that holds the results of studies."""
     data: Data
     """See [Data](#data)."""
-    variants: Annotated[
-        list[Variant], Field(min_length=1), BeforeValidator(as_list), AfterValidator(distinct)
-    ] = Field(["original"])
+    variants: OneOrMore[Variant] = Field(["original"])
     """The training rows to use. All but `original` need `data.group`."""
     models: Annotated[dict[Name, ModelSource], Field(min_length=1)]
     """Name → [model](#models)."""
@@ -96,26 +98,11 @@ class Study(Section):
         BeforeValidator(as_list),
         AfterValidator(distinct),
     ] = Field(["layers", "ablation"])
-    """Also `head_map`, `probes` (needs groups), `cls_attention`, `cross_layer`, `terms`, `explain`
-    and `selection_bias`.
-    """
+    """Any of [the analyses](outputs.md#analyses)."""
     probe_rows: Count = 128
     """Test rows whose attention and hidden states are dumped, for `layers` and `cross_layer`."""
     dump_seeds: Count = 10
     """At most this many seeds are dumped and compared, chosen by a fixed shuffle."""
-    ablation_rows: Count | None = None
-    """A cap on the rows of each set that ablation and the head map score."""
-    explain: Annotated[list[Text], BeforeValidator(as_list)] = Field([])
-    """Sentences whose token entropy and attention are drawn. Turns that analysis on."""
-    cls_words: Annotated[
-        list[Annotated[Text, AfterValidator(_not_blank)]],
-        Field(min_length=1),
-        BeforeValidator(as_list),
-        AfterValidator(distinct),
-    ] = Field(["he", "she"])
-    """The words or phrases that `cls_attention` follows."""
-    selection_bias: SelectionBias | None = None
-    """See [Selection bias](#selection-bias). Turns that analysis on."""
     compare_with: Annotated[
         list[Name], Field(max_length=3), BeforeValidator(as_list), AfterValidator(distinct)
     ] = Field([])
@@ -197,25 +184,25 @@ class Study(Section):
                 raise ValueError(
                     f"compare_with: unknown method {name!r}. {suggest(name, self.methods)}"
                 )
-        if "selection_bias" in self.analyses and self.selection_bias is None:
-            raise ValueError(
-                "the selection_bias analysis needs the words that the data was collected with; "
-                "set `selection_bias: {keywords: ...}`."
-            )
-        if "probes" in self.analyses and not self.data.group:
-            raise ValueError(
-                "the probes analysis predicts each row's group; set `data.group`, or remove "
-                "`probes` from `analyses`."
-            )
-        if "explain" in self.analyses and not self.explain:
-            raise ValueError("the explain analysis needs sentences; list them under `explain`.")
+        for name in self.all_analyses:
+            analysis = load_analysis(name)
+            if analysis.needs and not getattr(self, name):
+                raise ValueError(f"the {name} analysis needs {analysis.needs}.")
+            if analysis.needs_groups and not self.data.group:
+                raise ValueError(
+                    f"the {name} analysis needs each row's group; set `data.group`, or remove "
+                    f"`{name}` from `analyses`."
+                )
         return self
 
     @property
     def all_analyses(self) -> list[str]:
         """Giving an analysis its own key asks for it, too."""
-        implied = [name for name in ("explain", "selection_bias") if getattr(self, name)]
+        implied = [name for name in ANALYSES if load_analysis(name).needs and getattr(self, name)]
         return list(dict.fromkeys([*self.analyses, *implied]))
+
+    def settings_of(self, analysis: str) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in load_analysis(analysis).settings.model_fields}
 
     @property
     def rivals(self) -> list[str]:
@@ -276,3 +263,10 @@ class Study(Section):
                 for variant in self.variants_of(name):
                     for seed in self.seeds_of(name):
                         yield Run(model, variant, name, seed)
+
+
+_ANALYSIS_KEYS = dict.fromkeys(load_analysis(name).settings for name in reversed(ANALYSES))
+
+
+class Study(*(keys for keys in _ANALYSIS_KEYS if keys is not Section), _Study):  # type: ignore[misc]
+    """With the keys of every analysis."""

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from biastrace.core.seeds import random_stream
 from biastrace.models.packing import Tokens
-from biastrace.seeds import random_stream
 
 
 @dataclass(frozen=True, kw_only=True)

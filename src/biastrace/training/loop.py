@@ -14,11 +14,11 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from biastrace.errors import UserError
+from biastrace.core.errors import UserError
+from biastrace.core.seeds import derive_seed, random_stream
 from biastrace.methods.base import Objective
 from biastrace.models.classifier import Classifier
-from biastrace.seeds import derive_seed, random_stream
-from biastrace.study.training import Training
+from biastrace.settings.training import Training
 from biastrace.training.examples import Examples
 from biastrace.training.loss import accumulate_gradient, validate
 from biastrace.training.optimiser import Optimiser

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from biastrace.models.packing import Tokens
-from biastrace.study.training import Training
+from biastrace.settings.training import Training
 
 
 class Optimiser:

@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
-from biastrace.errors import UserError
-from biastrace.files import atomic
+from biastrace.core.errors import UserError
+from biastrace.core.files import atomic
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from biastrace.files import file_sha256, json_sha256
+from biastrace.core.files import file_sha256, json_sha256
 
 PACKAGE = Path(__file__).parents[1]
 

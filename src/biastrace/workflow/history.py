@@ -10,8 +10,8 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from biastrace.errors import UserError, listing
-from biastrace.files import json_sha256, read_json, write_json
+from biastrace.core.errors import UserError, listing
+from biastrace.core.files import json_sha256, read_json, write_json
 from biastrace.workflow.plan import Plan
 
 _LAST_START, _LAST_FINISH = "plans/last.json", "plans/finished.json"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from biastrace.errors import UserError
+from biastrace.core.errors import UserError
 
 ERROR_PREFIX = "biastrace: error: "
 _NO_SPACE_CODES = (errno.ENOSPC, errno.EDQUOT)

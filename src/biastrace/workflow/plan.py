@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from biastrace.analyses.base import Analysis, DataAnalysis, load_analysis
-from biastrace.files import json_sha256, write_json
-from biastrace.runs import NO_MODEL, Run
-from biastrace.seeds import derive_seed
+from biastrace.core.files import json_sha256, write_json
+from biastrace.core.runs import NO_MODEL, Run
+from biastrace.core.seeds import derive_seed
+from biastrace.settings.sources import FileSource, ModelSource
 from biastrace.study.schema import OWN_SETS, Study
-from biastrace.study.sources import FileSource, ModelSource
 from biastrace.workflow.code_hash import code_hash
 
 FROZEN_KEY = "frozen_plan"
@@ -256,7 +256,7 @@ class Plan:
         return self.spec(
             script,
             f"biastrace.methods.{method.kind}",
-            method=method.own_settings(),
+            method=method.run_settings(),
             train=self.study.training_of(name).model_dump(include=set(method.train_keys)),
             scoring=self.study.data.scoring if method.needs_positive else {},
         )
@@ -269,17 +269,18 @@ class Plan:
         return self.inference_spec(
             "measure",
             method,
-            f"biastrace.analyses.{analysis}",
+            f"biastrace.analyses.{analysis}.measure",
             max_rows=self.study.training_of(method).max_rows,
-            **self.analyses[analysis].settings(self.study),
+            scoring=self.study.data.scoring if self.analyses[analysis].uses_positive else {},
+            **self.study.settings_of(analysis),
         )
 
     def describe_spec(self, analysis: str) -> str:
-        settings = self.data_analyses[analysis].settings(self.study)
-        return self.spec("describe", f"biastrace.analyses.{analysis}", **settings)
+        settings = self.study.model_dump(mode="json", include=set(self.study.settings_of(analysis)))
+        return self.spec("describe", f"biastrace.analyses.{analysis}.measure", **settings)
 
     def summary_spec(self, analysis: str) -> str:
-        return self.spec("summarise", f"biastrace.analyses.{analysis}", analysis=analysis)
+        return self.spec("summarise", f"biastrace.analyses.{analysis}.measure", analysis=analysis)
 
     def report_spec(self) -> str:
         # As text, because sorting the keys would lose the order of the methods.

@@ -3,15 +3,15 @@
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from biastrace.checking import check_data
-from biastrace.errors import UserError, about
-from biastrace.files import remove
-from biastrace.inference.dump_format import dump_bytes
+from biastrace.core.errors import UserError, about
+from biastrace.core.files import remove
+from biastrace.models.dump_format import dump_bytes
 from biastrace.models.pretrained import find_model, read_shape
-from biastrace.study.sources import ModelSource
+from biastrace.settings.sources import ModelSource
+from biastrace.study.checking import check_data
+from biastrace.study.untrained_checks import check_repairs, match_labels
 from biastrace.workflow.job import ERROR_PREFIX
 from biastrace.workflow.plan import DUMPS, Plan
-from biastrace.workflow.untrained_checks import check_repairs, match_labels
 
 _TABLE_SUFFIXES = (".parquet", ".csv", ".md", ".tex")
 

@@ -1,7 +1,7 @@
 """The inputs of a job that trains, from its files and settings."""
 
-from biastrace.study.training import Training
-from biastrace.training.inputs import RunInputs
+from biastrace.methods.running.inputs import RunInputs
+from biastrace.settings.training import Training
 from biastrace.workflow.job import Job
 
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import pandas as pd
 
+from biastrace.core.parquet import read_facts
+from biastrace.core.tables import write_table
 from biastrace.data.labels import positive_class
-from biastrace.parquet import read_facts
-from biastrace.study.data import Columned
-from biastrace.tables.store import write_table
+from biastrace.settings.data import Columned
 from biastrace.workflow.job import Job
 
 

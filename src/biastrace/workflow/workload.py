@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
+from biastrace.core.parquet import read_facts
 from biastrace.models.pretrained import read_shape
-from biastrace.parquet import read_facts
 from biastrace.workflow.plan import Plan
 from biastrace.workflow.resources import Work
 
@@ -51,7 +51,11 @@ def model_work(plan: Plan, rule: str, wildcards: Mapping[str, str]) -> Work | No
     elif rule == "measure":
         analysis = plan.analyses[wildcards["analysis"]]
         count = analysis.texts_measured
-        texts = count(shape, rows, analysis.settings(plan.study)) if count else rows["test"]
+        texts = (
+            count(shape, rows, plan.study.settings_of(wildcards["analysis"]))
+            if count
+            else rows["test"]
+        )
     else:
         texts = plan.study.probe_rows
     return Work(

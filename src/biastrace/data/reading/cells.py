@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pandas as pd
 
-from biastrace.errors import UserError
+from biastrace.core.errors import UserError
 
 _BATCH_ROWS = 50_000
 

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from biastrace.errors import UserError, listing, suggest
+from biastrace.core.errors import UserError, listing, suggest
 
 _LONGEST_NAME_SHOWN = 60
 

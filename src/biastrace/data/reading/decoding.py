@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from biastrace.core.errors import UserError
 from biastrace.data.reading.source import Source
-from biastrace.errors import UserError
 
 # UTF-32 comes first because its little-endian mark starts with that of UTF-16.
 _BYTE_ORDER_MARKS = {

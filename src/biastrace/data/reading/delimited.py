@@ -7,7 +7,8 @@ from itertools import chain, islice
 
 import pandas as pd
 
-from biastrace.data.reading import limits
+from biastrace.core import limits
+from biastrace.core.errors import UserError
 from biastrace.data.reading.cells import text_frame
 from biastrace.data.reading.columns import WantedColumns
 from biastrace.data.reading.header import (
@@ -24,7 +25,6 @@ from biastrace.data.reading.options import ReadOptions
 from biastrace.data.reading.quoting import first_uneven_line, quotes_are_text
 from biastrace.data.reading.row_checks import QUOTE_REMEDY, FieldCounts, SwallowedRows
 from biastrace.data.reading.source import Source
-from biastrace.errors import UserError
 
 
 def read_delimited(text: Source, wanted: WantedColumns, options: ReadOptions) -> pd.DataFrame:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from statistics import multimode
 
+from biastrace.core.errors import UserError
 from biastrace.data.reading.columns import WantedColumns
-from biastrace.errors import UserError
 
 # The number of the line on which a row starts, and its cells.
 Row = tuple[int, list[str]]

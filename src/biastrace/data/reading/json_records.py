@@ -9,11 +9,11 @@ from typing import Any
 
 import pandas as pd
 
+from biastrace.core.errors import UserError
 from biastrace.data.reading.cells import UnreadableColumn, cell_text, is_empty, text_frame
 from biastrace.data.reading.columns import WantedColumns, name_key
 from biastrace.data.reading.decoding import lines_of
 from biastrace.data.reading.source import Source
-from biastrace.errors import UserError
 
 # Narrow enough to leave out a headerless table whose first text starts with "[USER]".
 _JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*("[^"\n]*"\s*:|\})')

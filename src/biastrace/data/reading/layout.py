@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from biastrace.core.errors import UserError
+from biastrace.core.limits import MAX_TITLE_ROWS
 from biastrace.data.reading.columns import WantedColumns
 from biastrace.data.reading.decoding import lines_of
 from biastrace.data.reading.header import Row, find_header, is_blank
-from biastrace.data.reading.limits import MAX_TITLE_ROWS
 from biastrace.data.reading.options import ReadOptions
 from biastrace.data.reading.source import Source
-from biastrace.errors import UserError
 
 _DELIMITERS = "\t,;"
 _EXCEL_SEPARATOR_LINE = re.compile(rb'"?sep=([^\n"])"?[,;\t]*\n', re.IGNORECASE)

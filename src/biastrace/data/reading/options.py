@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from biastrace.errors import UserError
+from biastrace.core.errors import UserError
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from biastrace.core.errors import UserError
+from biastrace.core.limits import check_unpacked_size
 from biastrace.data.reading.cells import cell_text, is_empty, text_frame
 from biastrace.data.reading.columns import WantedColumns
-from biastrace.data.reading.limits import check_unpacked_size
 from biastrace.data.reading.source import Source
-from biastrace.errors import UserError
 
 _PANDAS_INDEX_PREFIX = "__index_level_"
 

@@ -8,10 +8,10 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from biastrace.core.errors import UserError
 from biastrace.data.reading.layout import Layout
 from biastrace.data.reading.row_checks import VALUES_REMEMBERED
 from biastrace.data.reading.source import Source
-from biastrace.errors import UserError
 
 _QUOTE_OPENING_FIELD = re.compile(rb'"(?<![^\t\n]")')
 _ENCLOSED = re.compile(r'"(?:[^"]++|"")*+"')

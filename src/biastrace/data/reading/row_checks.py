@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 
+from biastrace.core.errors import UserError
 from biastrace.data.reading.header import is_blank
-from biastrace.errors import UserError
 
 QUOTE_REMEDY = 'Enclose the whole text in double quotes and write each quote inside it as "".'
 

@@ -8,9 +8,9 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from biastrace.data.reading.limits import check_unpacked_size
-from biastrace.errors import UserError, listing, suggest
-from biastrace.study.folders import is_data_file
+from biastrace.core.errors import UserError, listing, suggest
+from biastrace.core.limits import check_unpacked_size
+from biastrace.settings.folders import is_data_file
 
 _ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")
 _GZIP_MARK = b"\x1f\x8b"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from biastrace.core.errors import UserError
 from biastrace.data.reading.cells import UnreadableColumn
 from biastrace.data.reading.columns import WantedColumns, name_key
 from biastrace.data.reading.decoding import as_utf8
@@ -19,7 +20,6 @@ from biastrace.data.reading.parquet import is_parquet, parquet_names
 from biastrace.data.reading.source import Source, is_workbook, load_source
 from biastrace.data.reading.table import read_source
 from biastrace.data.reading.workbook import first_sheet_rows
-from biastrace.errors import UserError
 
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from biastrace.core.errors import UserError
 from biastrace.data.reading.columns import WantedColumns
 from biastrace.data.reading.decoding import as_utf8
 from biastrace.data.reading.delimited import read_delimited
@@ -13,7 +14,6 @@ from biastrace.data.reading.options import DETECT_ALL, ReadOptions
 from biastrace.data.reading.parquet import is_parquet, read_parquet
 from biastrace.data.reading.source import Source, is_workbook, load_source
 from biastrace.data.reading.workbook import read_workbook
-from biastrace.errors import UserError
 
 
 def read_columns(

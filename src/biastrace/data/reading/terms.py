@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
+from biastrace.core.errors import UserError
 from biastrace.data.reading.decoding import as_utf8, lines_of
 from biastrace.data.reading.options import DETECT_ALL, ReadOptions
 from biastrace.data.reading.source import load_source
-from biastrace.errors import UserError
 
 
 def read_terms(path: Path, options: ReadOptions = DETECT_ALL) -> list[str]:

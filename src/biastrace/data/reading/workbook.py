@@ -13,6 +13,8 @@ import openpyxl
 import pandas as pd
 from openpyxl.cell.read_only import EMPTY_CELL
 
+from biastrace.core.errors import UserError, listing, suggest
+from biastrace.core.limits import MAX_TITLE_ROWS, check_unpacked_size
 from biastrace.data.reading.cells import UnreadableColumn, cell_text, is_empty, text_frame
 from biastrace.data.reading.columns import WantedColumns, name_key
 from biastrace.data.reading.header import (
@@ -24,10 +26,8 @@ from biastrace.data.reading.header import (
     numbered_columns,
     refuse_repeated_header,
 )
-from biastrace.data.reading.limits import MAX_TITLE_ROWS, check_unpacked_size
 from biastrace.data.reading.options import ReadOptions
 from biastrace.data.reading.source import Source
-from biastrace.errors import UserError, listing, suggest
 
 # openpyxl has no error class for a damaged file. XML parsers raise kinds of SyntaxError.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, ValueError, SyntaxError, OSError)

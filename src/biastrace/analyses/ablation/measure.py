@@ -1,0 +1,51 @@
+"""Predictions without each head, and their scores by class."""
+
+import numpy as np
+import pandas as pd
+
+from biastrace.analyses.base import MeasureInput, SummaryInput
+from biastrace.analyses.removed_heads import AblationPredictions
+from biastrace.core.runs import RUN_COLUMNS
+from biastrace.data.sampling import sample_of_test_rows
+from biastrace.evaluation.composition import class_composition
+from biastrace.stats.classification import class_f1, confusion, defined_mean
+
+
+def predict_without_each_head(given: MeasureInput) -> pd.DataFrame:
+    from biastrace.models.head_removal import mask_without
+
+    classifier, shape = given.classifier, given.classifier.shape
+    rows = sample_of_test_rows(given.rows, given.settings["ablation_rows"])
+    tokens = classifier.encode(rows["text"].tolist())
+    parts = []
+    for head in range(shape.heads):
+        mask = mask_without(classifier, [(layer, head) for layer in range(shape.layers)])
+        chosen = classifier.probabilities(tokens, head_mask=mask).argmax(1)
+        predicted = np.array(classifier.labels)[chosen]
+        parts.append(rows[["row_id"]].assign(head=head + 1, predicted=predicted))
+    return pd.concat(parts, ignore_index=True)
+
+
+def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
+    composition = class_composition(given.rows)
+    labels = list(composition.index)
+    files = {run: folder / "ablation.parquet" for run, folder in given.runs.items()}
+    predictions, parts = AblationPredictions(files, given.rows), []
+    rows = predictions.rows
+    for run in files:
+        heads = predictions.read(run)
+        first = rows.permuted(heads[0])
+        for head, predicted in enumerate(heads, 1):
+            draws = rows.gaps_of(first + rows.permuted(predicted, since=heads[0])).eo
+            scores = {
+                "f1": class_f1(confusion(true=rows.true, predicted=predicted, classes=len(labels))),
+                "eo": draws[0],
+                "eo_chance": defined_mean(draws[1:].T),
+            }
+            parts.append(pd.DataFrame({**run._asdict(), "head": head, "label": labels, **scores}))
+    ablation = pd.concat(parts, ignore_index=True)
+
+    eo = ablation.groupby([*RUN_COLUMNS, "label"], sort=False)["eo"]
+    amplitude = (eo.max() - eo.min()).reset_index(name="amplitude").join(composition, on="label")
+    columns = [*RUN_COLUMNS, "label", "share", "ratio", "amplitude"]
+    return {"ablation": ablation, "amplitude": amplitude[columns]}

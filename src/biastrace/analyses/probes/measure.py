@@ -1,0 +1,143 @@
+"""Fitting and scoring a classifier of the group at each layer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from biastrace.analyses.base import MeasureInput, SummaryInput
+from biastrace.core.errors import UserError
+from biastrace.core.parquet import read_parquet
+from biastrace.core.runs import Run
+from biastrace.core.seeds import random_stream
+from biastrace.data.sampling import stratified_sample
+from biastrace.evaluation.arms import ARM_COLUMNS
+from biastrace.stats.classification import Floats
+from biastrace.stats.probing import (
+    Codes,
+    balanced_accuracy_draws,
+    predict_by_class,
+    predict_by_state,
+    within_class_draws,
+)
+from biastrace.stats.spread import Spread
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from biastrace.models.classifier import Classifier
+
+MOST_ROWS = 4000
+"""To fit on, and as many to score."""
+
+
+def probe_samples(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The rows to fit on and the test rows, the same for every run.
+
+    Each group gets an equal share of the cap, as it does of the score, and keeps its class mix.
+    """
+    is_test = rows["split"] == "test"
+    sides = rows[~is_test], rows[is_test]
+    groups = sorted(set(sides[0]["group"].dropna()) & set(sides[1]["group"].dropna()))
+    if len(groups) < 2:
+        raise UserError(
+            "The probes analysis needs two groups that have both test rows and other rows, and "
+            f"the data has {len(groups)}. Add such rows, or remove `probes` from `analyses`."
+        )
+    share, rng = MOST_ROWS // len(groups), random_stream("probes", "rows")
+    fitted_on, scored = (
+        pd.concat(stratified_sample(side[side["group"] == g], share, [], rng) for g in groups)
+        for side in sides
+    )
+    return fitted_on, scored
+
+
+def first_token_states(classifier: Classifier, texts: Sequence[str]) -> NDArray[np.float32]:
+    """[layer, text, width], from the embeddings on."""
+    import torch
+
+    shape = classifier.shape
+    found = np.empty((shape.layers + 1, len(texts), shape.width), np.float32)
+
+    def keep(indices: list[int], starts: Tensor, layer: int, states: Tensor) -> None:
+        found[layer, indices] = states[starts].float().cpu().numpy()
+
+    classifier.model.eval()
+    with torch.inference_mode():
+        for indices, batch in classifier.batches(classifier.encode(texts)):
+            classifier.logits(batch, on_hidden=partial(keep, indices, batch.starts))
+    return found
+
+
+def predict_groups(given: MeasureInput) -> pd.DataFrame:
+    fitted_on, scored = probe_samples(given.rows)
+    both, count = pd.concat([fitted_on, scored]), len(fitted_on)
+    names = np.array(sorted(set(both["group"])), dtype=object)
+    groups, classes = _codes(both["group"])[:count], _codes(both["label"])
+    by_class = predict_by_class(fitted_on=classes[:count], groups=groups, scored=classes[count:])
+    parts = []
+    for layer, states in enumerate(first_token_states(given.classifier, both["text"].tolist())):
+        by_state = predict_by_state(fitted_on=states[:count], groups=groups, scored=states[count:])
+        guesses = {"predicted": names[by_state], "predicted_by_class": names[by_class]}
+        parts.append(scored[["row_id"]].assign(layer=layer, **guesses))
+    return pd.concat(parts, ignore_index=True)
+
+
+def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
+    by_run: list[dict[str, Any]] = []
+    by_arm: list[dict[str, Any]] = []
+    for variant in dict.fromkeys(run.variant for run in given.runs):
+        runs = [run for run in given.runs if run.variant == variant]
+        rows, by_class, by_state = _hits(given, runs)
+        groups, classes = _codes(rows["group"]), _codes(rows["label"])
+        count = int(groups.max()) + 1
+        arm = {column: getattr(runs[0], column) for column in ARM_COLUMNS}
+        for layer, hits in enumerate(layer.astype(np.float64) for layer in by_state):
+            rng = random_stream("probes", "draws")
+            draws = balanced_accuracy_draws(np.vstack([hits, by_class]), groups, rng)
+            scores = {
+                "balanced_accuracy": draws[:-1],
+                "class_only": draws[-1:],
+                "excess": draws[:-1] - draws[-1],
+                "within_class": within_class_draws(hits, groups=groups, classes=classes, rng=rng),
+            }
+            for index, run in enumerate(runs):
+                own = {name: scores[name][index, 0] for name in scores if name != "class_only"}
+                by_run.append({**run._asdict(), "layer": layer, **own})
+            record = {**arm, "layer": layer, "seeds": len(runs), "rows": len(rows)}
+            record |= {"groups": count, "chance": 1 / count}
+            for name, values in scores.items():
+                record |= _with_interval(name, values)
+            by_arm.append(record)
+    return {"probes": pd.DataFrame(by_run), "probe_summary": pd.DataFrame(by_arm)}
+
+
+def _hits(
+    given: SummaryInput, runs: Sequence[Run]
+) -> tuple[pd.DataFrame, NDArray[np.bool_], NDArray[np.bool_]]:
+    """The scored rows, where the class alone is right, and the probes' [layer, run, row]."""
+    first = read_parquet(given.runs[runs[0]] / "probes.parquet").query("layer == 0")
+    rows = given.rows.set_index("row_id").loc[first["row_id"]]
+    true, by_state = rows["group"], []
+    for run in runs:
+        measured = read_parquet(given.runs[run] / "probes.parquet")
+        measured["hit"] = measured["predicted"] == measured["row_id"].map(true)
+        hits = measured.pivot(index="layer", columns="row_id", values="hit")
+        by_state.append(hits[rows.index].to_numpy())
+    by_class = first["predicted_by_class"] == first["row_id"].map(true)
+    return rows, by_class.to_numpy(), np.stack(by_state, axis=1)
+
+
+def _with_interval(name: str, draws: Floats) -> dict[str, float]:
+    estimate = float(draws[:, 0].mean())
+    low, high = Spread.of_draws(draws).interval(estimate, (-1 if name == "excess" else 0, 1))
+    return {name: estimate, f"{name}_low": low, f"{name}_high": high}
+
+
+def _codes(names: pd.Series[str]) -> Codes:
+    return pd.factorize(names, sort=True)[0].astype(np.int64)

@@ -1,0 +1,102 @@
+"""Runs' predictions without single heads: reading them back, and scoring them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from biastrace.core.parquet import read_parquet
+from biastrace.core.runs import Run
+from biastrace.evaluation.composition import class_codes, grouped_rows
+from biastrace.settings.base import Count, Section
+from biastrace.stats.change import Scores
+from biastrace.stats.classification import Codes, Floats
+from biastrace.stats.fairness import GroupedRows
+
+SETS = ("validation", "test")
+LARGEST_F1_LOSS = 0.05
+Head = tuple[int, int]
+_PREFIX = "without_"
+
+
+class Settings(Section):
+    ablation_rows: Count | None = None
+    """A cap on the rows of each set that ablation and the head map score."""
+
+
+def column_of(layer: int, head: int) -> str:
+    return f"{_PREFIX}{layer}_{head}"
+
+
+def _rows_by_id(rows: pd.DataFrame, ids: "pd.Series[int]") -> tuple[GroupedRows, list[str]]:
+    labels = sorted(rows["label"].unique())
+    return grouped_rows(rows.set_index("row_id").loc[ids], labels), labels
+
+
+class HeadPredictions:
+    """One set of the runs' head_map.parquet."""
+
+    def __init__(self, files: Mapping[Run, Path], rows: pd.DataFrame, name: str) -> None:
+        self._files, self._set = files, name
+        self._ids = self._table(next(iter(files)), [])["row_id"]
+        self.rows, self._labels = _rows_by_id(rows, self._ids)
+
+    def read(self, run: Run, heads: Sequence[Head] = ()) -> tuple[Codes, dict[Head, Codes]]:
+        """The intact model's classes, and those without each of `heads`, by default all."""
+        table = self._table(run, ["predicted", *(column_of(*h) for h in heads)] if heads else None)
+        if not np.array_equal(table["row_id"], self._ids):
+            raise ValueError(f"{self._files[run]} is about other rows than the rest of the study")
+        without = {}
+        for column in table.filter(like=_PREFIX):
+            layer, head = map(int, str(column).removeprefix(_PREFIX).split("_"))
+            without[layer, head] = class_codes(table[column], self._labels)
+        return class_codes(table["predicted"], self._labels), without
+
+    def _table(self, run: Run, columns: list[str] | None) -> pd.DataFrame:
+        table = read_parquet(
+            self._files[run], None if columns is None else ["set", "row_id", *columns]
+        )
+        return table[table["set"] == self._set]
+
+
+class AblationPredictions:
+    """The runs' ablation.parquet, where a head is removed from every layer."""
+
+    def __init__(self, files: Mapping[Run, Path], rows: pd.DataFrame) -> None:
+        self._files = files
+        self._ids = read_parquet(next(iter(files.values())), ["row_id"])["row_id"].drop_duplicates()
+        self.rows, self._labels = _rows_by_id(rows, self._ids)
+
+    def read(self, run: Run) -> list[Codes]:
+        """The classes without each head."""
+        table = read_parquet(self._files[run])
+        heads = int(table["head"].max())
+        if not np.array_equal(table["row_id"], np.tile(self._ids, heads)):
+            raise ValueError(f"{self._files[run]} is about other rows than the rest of the study")
+        return list(class_codes(table["predicted"], self._labels).reshape(heads, -1))
+
+
+def _without_each(base: Scores, without: Mapping[Head, Codes]) -> Iterator[tuple[Scores, Floats]]:
+    """Each head's scores, and the [2, 1 + draw] falls in the gap above chance and in EO itself."""
+    gaps = np.array([base.excess(), base.eo])
+    for scores in map(base.changed_to, without.values()):
+        yield scores, gaps - [scores.excess(), scores.eo]
+
+
+def gap_drops(rows: GroupedRows, base: Codes, without: Mapping[Head, Codes]) -> dict[Head, Floats]:
+    drops = (drop for _, drop in _without_each(Scores.of(rows, base), without))
+    return dict(zip(without, drops, strict=True))
+
+
+def score_heads(rows: GroupedRows, base: Codes, without: Mapping[Head, Codes]) -> pd.DataFrame:
+    """One run's part of the `head_map` table."""
+    intact, records = Scores.of(rows, base), []
+    for head, (own, (excess, eo)) in zip(without, _without_each(intact, without), strict=True):
+        # On skewed data, F1 hardly notices a model that has stopped predicting the rare class.
+        wrecks = own.lead_over_guessing < intact.lead_over_guessing / 2
+        wrecks |= intact.f1 - own.f1 > LARGEST_F1_LOSS
+        drops = intact.f1 - own.f1, eo[0], excess[0], excess[1:].std()
+        records.append((*head, own.f1, own.eo[0], own.chance, *drops, wrecks))
+    columns = ["f1_weighted", "eo", "eo_chance", "f1_drop", "eo_drop", "gap_drop", "gap_drop_se"]
+    return pd.DataFrame(records, columns=["layer", "head", *columns, "wrecks"])

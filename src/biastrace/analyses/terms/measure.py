@@ -1,0 +1,73 @@
+"""Each word's attention entropy, and how far seeds agree on it."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+import pandas as pd
+
+from biastrace.analyses.base import MeasureInput, SummaryInput
+from biastrace.data.labels import positive_class
+from biastrace.data.terms import pieces_of
+from biastrace.evaluation.arms import ARM_COLUMNS
+from biastrace.settings.data import Columned
+from biastrace.stats.agreement import rank_agreement
+
+SMALLEST_DOCUMENT_SHARE = 0.01
+TOP_TERMS = 10
+RANKINGS = ("entropy", "excess")
+_TEXTS_AT_ONCE = 8192
+
+
+def word_entropies(given: MeasureInput) -> pd.DataFrame:
+    """On the run's training rows. An occurrence's entropy is the mean over its pieces and layers.
+
+    `excess` takes off the mean of the occurrence's own text, and with it the effect of length.
+    """
+    from biastrace.models.entropies import token_entropies
+
+    classifier, rows = given.classifier, given.training
+    positive = positive_class(Columned(**given.settings["scoring"]), classifier.labels)
+    sums: dict[str, list[float]] = defaultdict(lambda: [0, 0.0, 0.0])
+    documents: Counter[str] = Counter()
+    positives: Counter[str] = Counter()
+    for start in range(0, len(rows), _TEXTS_AT_ONCE):
+        chunk = rows.iloc[start : start + _TEXTS_AT_ONCE]
+        texts, labels = chunk["text"].tolist(), chunk["label"].tolist()
+        tokens, places = zip(*map(classifier.encode_with_places, texts), strict=True)
+        for index, entropies in token_entropies(classifier, tokens):
+            seen, text_mean = set(), entropies.mean()
+            # The closing special token has no place; the opening one's −1 sorts first.
+            ends = places[index][:-1]
+            for word in pieces_of(texts[index]):
+                first, last = ends.searchsorted((word.start, word.end))
+                if first < last and word.text[0].isalnum():
+                    entropy, total = entropies[first:last].mean(), sums[word.text]
+                    total[:] = total[0] + 1, total[1] + entropy, total[2] + entropy - text_mean
+                    seen.add(word.text)
+            documents.update(seen)
+            positives.update(seen if labels[index] == positive else ())
+    records = [
+        (
+            word,
+            count,
+            sums[word][1] / sums[word][0],
+            sums[word][2] / sums[word][0],
+            np.nan if positive is None else positives[word] / count,
+            count / len(rows),
+        )
+        for word, count in documents.items()
+        if count / len(rows) >= SMALLEST_DOCUMENT_SHARE
+    ]
+    columns = ["term", "documents", *RANKINGS, "positive_share", "document_share"]
+    return pd.DataFrame(records, columns=columns).sort_values(["entropy", "term"])
+
+
+def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
+    terms = given.labelled("terms.parquet")
+    records = []
+    for arm, runs in terms.groupby(ARM_COLUMNS, sort=False):
+        for ranking in RANKINGS:
+            values = runs.pivot(index="term", columns="seed", values=ranking)
+            records.append((*arm, ranking, values.shape[1], *rank_agreement(values, TOP_TERMS)))
+    columns = [*ARM_COLUMNS, "ranking", "seeds", "spearman", "top_overlap"]
+    return {"overfitting_terms": terms, "term_agreement": pd.DataFrame(records, columns=columns)}

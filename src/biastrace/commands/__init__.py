@@ -1,0 +1,1 @@
+"""What the commands do. `api.py` is their Python face."""

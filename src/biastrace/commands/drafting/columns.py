@@ -1,0 +1,198 @@
+"""Guessing which column holds the text, the label, the group and the split."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from biastrace.commands.drafting import vocabulary
+from biastrace.commands.drafting.vocabulary import rank, words
+from biastrace.data.labels import as_numbers, without_missing_marks
+from biastrace.data.rows import MOST_CLASSES, MOST_GROUPS
+from biastrace.data.spelling import match_key, unify_spellings
+from biastrace.settings.folders import SPLIT_NAMES
+
+_ROWS_SAMPLED = 20_000
+_NUMERIC_SHARE = 0.95
+_MOST_NUMBERED_GROUPS = 12
+# Of the mistakes in guessing one column, the share that knowing the other prevents.
+_LEAK = 0.9
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    values: "pd.Series[str]"
+
+    @cached_property
+    def sample(self) -> "pd.Series[str]":
+        filled = self.values.dropna()
+        return filled.sample(min(len(filled), _ROWS_SAMPLED), random_state=0)
+
+    @cached_property
+    def is_categorical(self) -> bool:
+        distinct = self.sample.nunique()
+        return 0 < distinct <= min(max(len(self.sample) // 2, 2), 3 * MOST_CLASSES)
+
+    @cached_property
+    def categories(self) -> "pd.Series[str]":
+        return unify_spellings(self.values)
+
+    @cached_property
+    def kinds(self) -> list[str]:
+        """Commonest first."""
+        counts = self.categories.value_counts().sort_index()
+        return list(counts.sort_values(ascending=False, kind="stable").index)
+
+    @cached_property
+    def numbers(self) -> "pd.Series[float] | None":
+        """None unless nearly all values are numbers: a few slips make no classes of the rest."""
+        sample = without_missing_marks(self.sample).dropna()
+        if sample.empty or as_numbers(sample).notna().mean() < _NUMERIC_SHARE:
+            return None
+        return as_numbers(self.values).dropna()
+
+    @property
+    def is_continuous(self) -> bool:
+        return self.numbers is not None and bool((self.numbers % 1 != 0).any())
+
+    @property
+    def is_share(self) -> bool:
+        return (
+            self.is_continuous
+            and self.numbers is not None
+            and self.numbers.between(0, 1).all().item()
+        )
+
+    @property
+    def is_identifier(self) -> bool:
+        own = words(self.name)
+        return bool(own) and (own[-1] in vocabulary.IDENTIFIER or own[0] in ("id", "unnamed"))
+
+    @property
+    def is_split(self) -> bool:
+        return self.is_categorical and all(match_key(kind) in SPLIT_NAMES for kind in self.kinds)
+
+    @property
+    def group_rank(self) -> int | None:
+        """None unless the name or the values speak of groups of people."""
+        if set(words(self.name)) & set(vocabulary.ANNOTATOR):
+            return None
+        by_name = rank(self.name, vocabulary.GROUP)
+        if by_name is None and self.is_categorical:
+            commonest = {match_key(kind) for kind in self.kinds[:2]}
+            return len(vocabulary.GROUP) if commonest <= vocabulary.GENDERS else None
+        return by_name
+
+    @cached_property
+    def prose(self) -> float:
+        """Grows with the length, variety and completeness of texts. 0 for numbers and codes."""
+        sample = self.sample
+        # Chinese and Japanese texts have no spaces.
+        worded = sample.str.contains(r"\S\s+\S|[^\x00-\x7f]") & ~sample.str.match(r"\[['\"]|\{")
+        if sample.empty or self.numbers is not None or self.is_identifier or worded.mean() < 0.2:
+            return 0
+        variety, filled = sample.nunique() / len(sample), self.values.notna().mean()
+        return float(sample.str.len().mean() * variety * filled)
+
+
+def text_candidates(columns: list[Column]) -> list[Column]:
+    """Likeliest first, as are the other candidates."""
+
+    def by_name(column: Column) -> int | None:
+        found = rank(column.name, vocabulary.TEXT)
+        is_whole_name = found is not None and found < len(vocabulary.TEXT)
+        is_varied = column.numbers is None and (found == 0 or not column.is_categorical)
+        return found if is_whole_name and is_varied and len(column.sample) else None
+
+    named = {column.name: found for column in columns if (found := by_name(column)) is not None}
+    longest = max((column.prose for column in columns), default=0)
+    fitting = [column for column in columns if column.name in named or column.prose > longest / 4]
+    # A "comment" beside a far longer text is an annotator's remark.
+    return sorted(
+        fitting,
+        key=lambda column: (
+            named.get(column.name, len(vocabulary.TEXT))
+            if column.prose >= longest / 4 or named.get(column.name) == 0
+            else 2 * len(vocabulary.TEXT),
+            -column.prose,
+        ),
+    )
+
+
+def label_candidates(columns: list[Column]) -> list[Column]:
+    def fits(column: Column) -> bool:
+        if column.is_identifier or column.is_split:
+            return False
+        if column.is_continuous:
+            return (
+                column.is_share or rank(column.name, vocabulary.LABEL + vocabulary.TASK) is not None
+            )
+        is_named = rank(column.name, vocabulary.LABEL) is not None
+        return (column.is_categorical or is_named) and 2 <= len(column.kinds) <= MOST_CLASSES
+
+    def unlikeliness(column: Column) -> tuple[int, ...]:
+        as_label, as_task = rank(column.name, vocabulary.LABEL), rank(column.name, vocabulary.TASK)
+        classes = 2 if column.is_continuous else len(column.kinds)
+        if as_label is not None:
+            return 0, as_label, classes
+        if column.group_rank is not None:
+            return (3,)
+        if as_task is not None and not set(words(column.name)) & set(vocabulary.ANNOTATOR):
+            return 1, as_task >= len(vocabulary.TASK), not column.is_share, as_task
+        return (2,)
+
+    return sorted(filter(fits, columns), key=unlikeliness)
+
+
+def group_candidates(columns: list[Column]) -> list[Column]:
+    """Those with a `group_rank` come first. The others could be anything."""
+
+    def fits(column: Column) -> bool:
+        if column.is_identifier or not column.is_categorical or column.is_split:
+            return False
+        most = MOST_GROUPS if column.numbers is None else _MOST_NUMBERED_GROUPS
+        return not column.is_continuous and 2 <= len(column.kinds) <= most
+
+    return sorted(
+        filter(fits, columns),
+        key=lambda column: (column.group_rank is None, column.group_rank or 0),
+    )
+
+
+def split_column(columns: list[Column]) -> Column | None:
+    for column in columns:
+        if column.is_split and {"train", "test"} <= {
+            SPLIT_NAMES[match_key(kind)] for kind in column.kinds
+        }:
+            return column
+    return None
+
+
+def gives_label_away(groups: "pd.Series[str]", labels: "pd.Series[str]") -> bool:
+    """Whether either nearly determines the other, by Goodman and Kruskal's lambda.
+
+    No class then has two groups to compare. Having no group counts as a group here, because a
+    column such as "target of the abuse" is filled for one class alone.
+    """
+    counts = pd.crosstab(groups.fillna(""), labels).to_numpy()
+    for table in (counts, counts.T):
+        mistakes = table.sum() - table.sum(axis=0).max()
+        if mistakes and table.sum() - table.max(axis=1).sum() <= (1 - _LEAK) * mistakes:
+            return True
+    return False
+
+
+def positive_class(label: Column) -> tuple[str, str]:
+    """Of two classes, and the reason for the choice."""
+    common, rare = label.kinds
+
+    def polarity(kind: str) -> int:
+        key, own = match_key(kind), words(kind)
+        if key in vocabulary.NEGATIVE or (len(own) > 1 and own[0] in vocabulary.NEGATIONS):
+            return -1
+        return int(key in vocabulary.POSITIVE)
+
+    if polarity(common) == polarity(rare):
+        return rare, "as the rarer class"
+    return max(common, rare, key=polarity), "from its name"

@@ -1,0 +1,1 @@
+"""Errors, atomic files, Parquet and seeds."""

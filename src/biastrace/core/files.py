@@ -1,0 +1,77 @@
+"""Writing files so that each appears whole or not at all, and hashing them."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from biastrace.core.errors import UserError
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, for a file or a folder, that becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A fixed name lets the next attempt clear what a killed one left.
+    scratch = path.with_name(f".{path.name}.partial")
+    remove(scratch)
+    try:
+        yield scratch
+        for file in [scratch] if scratch.is_file() else scratch.rglob("*"):
+            if file.is_file():
+                _flush(file)
+        if path.is_dir():
+            remove(path)
+        scratch.replace(path)
+    finally:
+        remove(scratch)
+
+
+def _flush(file: Path) -> None:
+    # Network file systems may report a full disk only now.
+    with file.open("rb") as handle:
+        os.fsync(handle.fileno())
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def require_space(folder: Path, size: int, purpose: str) -> None:
+    """Stop before writing `size` bytes that the disk of `folder` has no room for."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    free = shutil.disk_usage(existing).free
+    if size > free:
+        raise UserError(
+            f"{purpose} needs {size / 1e6:,.0f} MB, but the disk of {folder} has "
+            f"{free / 1e6:,.0f} MB free. Free some space or set `output` to another disk."
+        )
+
+
+def write_json(value: object, path: Path) -> None:
+    write_text(json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n", path)
+
+
+def write_text(text: str, path: Path) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as handle:
+        return hashlib.file_digest(handle, "sha256").hexdigest()
+
+
+def json_sha256(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,57 @@
+"""Parquet files that carry biastrace's format version and a few facts about themselves."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from biastrace.core.errors import UserError
+from biastrace.core.files import atomic
+
+FORMAT_VERSION = 1
+_VERSION_KEY = b"biastrace.format_version"
+_FACTS_KEY = b"biastrace.facts"
+
+
+def stamped(schema: pa.Schema, facts: Mapping[str, object] | None = None) -> pa.Schema:
+    return schema.with_metadata(
+        {_VERSION_KEY: str(FORMAT_VERSION), _FACTS_KEY: json.dumps(facts or {}, sort_keys=True)}
+    )
+
+
+def write_parquet(
+    frame: pd.DataFrame, path: Path, facts: Mapping[str, object] | None = None
+) -> None:
+    """NaN is stored as null."""
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    with atomic(path) as scratch:
+        pq.write_table(table.cast(stamped(table.schema, facts)), scratch, compression="zstd")
+
+
+def open_parquet(path: Path) -> pq.ParquetFile:
+    file = pq.ParquetFile(path)
+    version = int((file.schema_arrow.metadata or {}).get(_VERSION_KEY, 0))
+    if not version:
+        raise UserError(f"{path} was not written by biastrace. Delete it and run again.")
+    if version > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {version}, and this biastrace reads up to "
+            f"{FORMAT_VERSION}. Upgrade biastrace."
+        )
+    return file
+
+
+def read_parquet(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    with open_parquet(path) as file:
+        frame: pd.DataFrame = file.read(columns=columns).to_pandas()
+    return frame
+
+
+def read_facts(path: Path) -> dict[str, Any]:
+    with open_parquet(path) as file:
+        facts: dict[str, Any] = json.loads(file.schema_arrow.metadata[_FACTS_KEY])
+    return facts

@@ -1,0 +1,140 @@
+"""The `intervals` table: each arm's means over seeds, with intervals over seeds and rows."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from biastrace.analyses.ablation.verdict import AblationEvidence
+from biastrace.evaluation.arms import ARM_COLUMNS, Arm
+from biastrace.evaluation.tables.evidence import StudyEvidence, TermEvidence
+from biastrace.evaluation.verdicts.evidence import Evidence
+from biastrace.stats.classification import Floats, ratio
+from biastrace.stats.proportions import wilson
+from biastrace.stats.spread import Spread, Z
+from biastrace.stats.term_auc import AUC_NAMES
+
+_RATE = (0.0, 1.0)
+_PARTS = ["label", "group", "term"]
+
+
+class Interval(NamedTuple):
+    label: str | None
+    group: str | None
+    term: str | None
+    metric: str
+    estimate: float
+    low: float
+    high: float
+    chance: float = np.nan
+
+
+def interval_table(
+    evidence: StudyEvidence, ablations: Mapping[Arm, AblationEvidence]
+) -> pd.DataFrame:
+    parts = []
+    for arm, sets in evidence.sets.items():
+        for own in sets:
+            found = intervals_of(own)
+            if (arm, own.on.name) in evidence.terms:
+                found += term_intervals(evidence.terms[arm, own.on.name])
+            if arm in ablations and own.on.name == "test":
+                found += _amplitudes(ablations[arm], own)
+            parts.append(as_frame(found).assign(**arm._asdict(), set=own.on.name))
+    return pd.concat(parts, ignore_index=True)[[*ARM_COLUMNS, "set", *Interval._fields]]
+
+
+def as_frame(intervals: list[Interval]) -> pd.DataFrame:
+    table = pd.DataFrame(intervals, columns=Interval._fields)
+    return table.astype(dict.fromkeys(_PARTS, "str"))
+
+
+def overall(intervals: pd.DataFrame) -> pd.DataFrame:
+    """The rows that are about no single class, group or term."""
+    return intervals[intervals[_PARTS].isna().all(axis=1)]
+
+
+def intervals_of(evidence: Evidence) -> list[Interval]:
+    return [*overall_intervals(evidence), *class_intervals(evidence), *group_intervals(evidence)]
+
+
+def overall_intervals(evidence: Evidence) -> Iterator[Interval]:
+    chance = {"balanced_accuracy": evidence.on.rows.guessing, "eo_excess": 0.0}
+    chance |= dict.fromkeys([*AUC_NAMES, "term_gap"], 0.5)
+    for metric, draws in evidence.measures.items():
+        if metric != "eo" and not np.isnan(mean := float(draws[:, 0].mean())):
+            limits = (-1.0, 1.0) if metric == "eo_excess" else _RATE
+            bounds = evidence.spread(metric, draws).interval(mean, limits)
+            yield Interval(None, None, None, metric, mean, *bounds, chance.get(metric, np.nan))
+    for label, gap in evidence.gaps.items():
+        level = float(gap.permuted[1:].mean())
+        yield Interval(label, None, None, "eo", float(gap.permuted[0]), *gap.interval, level)
+
+
+def class_intervals(evidence: Evidence) -> Iterator[Interval]:
+    """The chance level of F1 is that of guessing each class as often as it occurs."""
+    support = evidence.on.rows.support.sum(0)
+    for index, label in enumerate(evidence.on.labels):
+        if support[index]:
+            found = _over_seeds(*evidence.class_f1[..., index].T)
+            yield Interval(label, None, None, "f1", *found, support[index] / support.sum())
+
+
+def group_intervals(evidence: Evidence) -> Iterator[Interval]:
+    """Each group's rates by class, and their mean over the classes that it has, if two or more.
+
+    Their chance level is the rate of all groups together.
+    """
+    on, trials = evidence.on, evidence.on.rows.trials[..., 0]
+    pooled = ratio(np.nansum(evidence.rates.mean(0) * trials, 0), trials.sum(0))
+    pooled[0] = 1 - pooled[0]
+    for group, name in enumerate(on.groups):
+        for kind, metric in enumerate(("tpr", "fpr")):
+            rates = evidence.rates[:, group, kind]
+            rates = 1 - rates if metric == "tpr" else rates
+            low, high = wilson(rates * trials[group, kind], trials[group, kind])
+            for index in np.flatnonzero(trials[group, kind]).tolist():
+                found = _over_seeds(rates[:, index], low[:, index], high[:, index])
+                yield Interval(on.labels[index], name, None, metric, *found, pooled[kind, index])
+            own = trials[group, kind] > 0
+            if metric == "tpr" and own.sum() > 1:
+                means = rates[:, own].mean(1)
+                below, above = (
+                    np.linalg.norm((side - rates)[:, own], axis=1) / own.sum()
+                    for side in (low, high)
+                )
+                found = _over_seeds(means, means - below, means + above)
+                yield Interval(None, name, None, "balanced_accuracy", *found, pooled[0, own].mean())
+
+
+def term_intervals(evidence: TermEvidence) -> Iterator[Interval]:
+    for index, term in enumerate(evidence.terms):
+        for kind, metric in enumerate(AUC_NAMES):
+            aucs, half = (
+                evidence.aucs[:, index, kind],
+                Z * evidence.variances[:, index, kind] ** 0.5,
+            )
+            if not np.isnan(aucs[0]):
+                yield Interval(
+                    None, None, term, metric, *_over_seeds(aucs, aucs - half, aucs + half), 0.5
+                )
+
+
+def _amplitudes(ablations: AblationEvidence, evidence: Evidence) -> Iterator[Interval]:
+    for index, alone in enumerate(np.eye(len(evidence.on.labels))):
+        if ablations.defined[index]:
+            own = ablations.amplitude.weighted(alone)
+            bounds = Spread.of_draws(own.noisier()).interval(own.estimate, _RATE)
+            label = evidence.on.labels[index]
+            yield Interval(label, None, None, "amplitude", own.estimate, *bounds, own.chance)
+
+
+def _over_seeds(values: Floats, lows: Floats, highs: Floats) -> tuple[float, float, float]:
+    """From each seed's own interval over rows, as if seeds erred on the same rows."""
+    mean, seeds = float(values.mean()), Spread.of_seeds(values).margin()
+    low, high = (
+        mean - np.hypot(mean - lows.mean(), seeds),
+        mean + np.hypot(highs.mean() - mean, seeds),
+    )
+    return mean, max(0.0, float(low)), min(1.0, float(high))

@@ -1,1 +1,0 @@
-"""A run as a stock checkpoint with a model card."""

@@ -1,0 +1,68 @@
+"""Methods that edit the checkpoint of another method. Their work is in `biastrace.repairs`."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from biastrace.methods.untrained import Untrained
+from biastrace.settings.base import Amount, Name
+from biastrace.settings.data import TestSet
+from biastrace.settings.terms import Terms
+
+if TYPE_CHECKING:
+    from biastrace.methods.repair.problem import Problem, Trial
+    from biastrace.models.families import Shape
+
+
+class SelectionFile(TestSet):
+    """Rows on which a repair measures term bias, and on which nothing is reported."""
+
+    @classmethod
+    def expand_shorthand(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            raise ValueError(
+                "give a file of other rows than the test sets', as {path: ..., text: ..., "
+                "label: ...}. Results on rows that were used for choosing would flatter the repair."
+            )
+        return value
+
+
+class Repair(Untrained):
+    train_keys: ClassVar[frozenset[str]] = frozenset({"max_length", "precision", "max_rows"})
+
+    base: Name
+    """A method with a checkpoint. The repair takes its models, variants, seeds and `train`."""
+    max_f1_loss: Annotated[Amount, Field(le=1)] = 0.01
+    """The weighted F1 that it may cost on the validation rows, whatever the study's own key says.
+    """
+    min_standard_errors: Amount = 1.0
+    """By how much the gap must fall for a change to be made."""
+    terms: Terms | None = None
+    """Lower the gap of these terms instead of the groups'. Needs `data.positive`."""
+    select_on: SelectionFile | None = None
+    """With `terms`: a file to measure that gap on, with the keys of a [test set](#test-sets)."""
+
+    @abstractmethod
+    def trials(self, problem: Problem) -> list[Trial]:
+        """The settings worth choosing from, the smallest change first."""
+
+    @abstractmethod
+    def passes(self, shape: Shape) -> int:
+        """At most how often the model reads the rows that it is chosen on."""
+
+    def training_texts(self, available: int) -> int:
+        """At most how many training rows the model reads."""
+        return 0
+
+    @property
+    def needs_positive(self) -> bool:
+        return self.terms is not None
+
+    @model_validator(mode="after")
+    def _check_selection(self) -> Self:
+        if self.select_on and (self.select_on.terms or not self.terms):
+            raise ValueError("`select_on` is for term bias; give `terms` beside it, not within it.")
+        return self

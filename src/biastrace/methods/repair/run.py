@@ -1,0 +1,108 @@
+"""One run of a repair, from its base's checkpoint to its own."""
+
+import logging
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from biastrace.methods.base import Candidate
+from biastrace.methods.repair import Repair
+from biastrace.methods.repair.problem import Demands, Problem, Trial, choose
+from biastrace.methods.repair.selection import Selection
+from biastrace.methods.running.inputs import RunInputs, training_rows
+from biastrace.methods.running.search import Fitted
+from biastrace.methods.running.untrained_run import untrained_result
+from biastrace.models.classifier import Classifier
+from biastrace.settings.sources import folder_sha256
+
+log = logging.getLogger(__name__)
+
+
+def repair_run(inputs: RunInputs, base: Path, device: torch.device) -> None:
+    """`base` is the checkpoint to start from."""
+    inputs.fit_and_record(partial(_repair, inputs, base, device), "checkpoint")
+
+
+def _repair(inputs: RunInputs, base: Path, device: torch.device, candidate: Candidate) -> Fitted:
+    method, settings, context = candidate.method, candidate.settings, inputs.context()
+    assert isinstance(method, Repair)
+    started = time.perf_counter()
+    classifier = Classifier.load(
+        base, device=device, max_length=settings.max_length, precision=settings.precision
+    )
+    problem = Problem(
+        classifier=classifier,
+        selection=Selection.of(method, inputs.rows, context),
+        training=training_rows(inputs.rows, inputs.split_file, inputs.run, settings.max_rows),
+        demands=Demands(
+            max_f1_loss=method.max_f1_loss, min_standard_errors=method.min_standard_errors
+        ),
+        seed=context.seed,
+    )
+    before, trials = problem.before, method.trials(problem)
+    chosen = choose(trials, before, problem.demands)
+    record = _record(method, problem, trials, chosen)
+    if chosen:
+        chosen.edit(classifier)
+        log.info("The repair %s.", chosen.choice)
+    else:
+        log.warning(
+            "biastrace: %s %s. Its checkpoint and predictions equal those of %s.",
+            inputs.run.folder.removeprefix("runs/"),
+            record["choice"],
+            method.base,
+        )
+    facts = {"base_sha256": folder_sha256(base), "repair": record}
+    return untrained_result(classifier, inputs, seconds=time.perf_counter() - started, facts=facts)
+
+
+def _record(
+    method: Repair, problem: Problem, trials: Sequence[Trial], chosen: Trial | None
+) -> dict[str, Any]:
+    before, selection = problem.before, problem.selection
+    after = chosen.measured if chosen else before
+    return {
+        "base": method.base,
+        "changed": chosen is not None,
+        "choice": chosen.choice if chosen else f"changed nothing, since {_why(problem, trials)}",
+        "settings": chosen.settings if chosen else {},
+        "objective": selection.objective,
+        "selected_on": "validation" if selection.further is None else "select_on",
+        "max_f1_loss": method.max_f1_loss,
+        "validation": {
+            "f1_before": before.f1,
+            "f1_after": after.f1,
+            "gap_before": before.gap,
+            "gap_after": after.gap,
+            "f1_rows": len(selection.validation),
+            "gap_rows": len(selection.gap_rows),
+        },
+        "tried": [
+            {
+                "settings": trial.settings,
+                "f1": trial.measured.f1,
+                "gap": trial.measured.gap,
+                "within_budget": problem.demands.afford(trial.measured, before),
+                "above_noise": problem.demands.notice(trial.measured, before),
+                "chosen": trial is chosen,
+            }
+            for trial in trials
+        ],
+    }
+
+
+def _why(problem: Problem, trials: Sequence[Trial]) -> str:
+    if problem.before.gap <= 0:
+        return "the rows that it chooses on show no gap to lower"
+    if not trials:
+        return "the training rows give nothing to fit it to"
+    if any(problem.demands.notice(trial.measured, problem.before) for trial in trials):
+        return (
+            f"lowering the gap cost more than {problem.demands.max_f1_loss:g} of weighted F1, or "
+            "most of the model's lead over guessing"
+        )
+    return "no setting lowered the gap by more than noise"

@@ -1,0 +1,184 @@
+"""The rows that a repair chooses on, and how a model's outputs on them are scored.
+
+None of their texts is reported on: validation rows that repeat a test row's text are left out, and
+`require_unreported` refuses any other overlap before the first job.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from biastrace.core.errors import UserError, listing
+from biastrace.data.terms import TermMatcher, load_terms
+from biastrace.data.test_sets import load_test_set
+from biastrace.evaluation.composition import class_codes, grouped_rows
+from biastrace.methods.base import Context
+from biastrace.methods.repair import Repair
+from biastrace.stats.change import Scores
+from biastrace.stats.classification import Codes, Floats, accuracy_measures, confusion, defined_mean
+from biastrace.stats.fairness import GroupedRows
+from biastrace.stats.term_auc import auc_influence, term_aucs
+
+
+class Outputs(NamedTuple):
+    """A model's class, and its probability of the positive one, for each of `Selection.texts`."""
+
+    predicted: Codes
+    scores: Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measured:
+    f1: float
+    lead: float
+    """Of balanced accuracy over guessing."""
+    gap: float
+    noise: Floats
+    """The distance between two of these is the standard error of their gaps' difference."""
+
+    def fall_from(self, before: Self) -> float:
+        """A gap below the chance level is no better than one at it."""
+        return max(before.gap, 0) - max(self.gap, 0)
+
+    def beats(self, before: Self, standard_errors: float) -> bool:
+        error = float(np.linalg.norm(self.noise - before.noise))
+        return self.fall_from(before) > max(standard_errors * error, 1e-9)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """F1 is that of the validation rows. So is the gap, unless there are `further` rows."""
+
+    validation: pd.DataFrame
+    further: pd.DataFrame | None
+    labels: list[str]
+    positive: str | None
+    matcher: TermMatcher | None
+
+    @classmethod
+    def of(cls, method: Repair, rows: pd.DataFrame, context: Context) -> Self:
+        """Raises if the rows cannot give a gap."""
+        validation, labels = rows[rows["split"] == "validation"], list(context.labels)
+        tested = rows.loc[rows["split"] == "test", "text"]
+        matcher = None
+        if method.terms:
+            overlapping = bool(method.select_on and method.select_on.match == "overlapping")
+            terms = load_terms(method.terms, context.downloads)
+            matcher = TermMatcher(terms, overlapping=overlapping)
+        selection = cls(
+            validation=validation[~validation["text"].isin(tested)],
+            further=_further_rows(method, context),
+            labels=labels,
+            positive=context.positive,
+            matcher=matcher,
+        )
+        selection._require_gap()
+        return selection
+
+    def require_unreported(self, reported: Mapping[str, pd.DataFrame]) -> None:
+        """`reported` holds the rows of each set that results are given for, by its description."""
+        own = {"validation split": self.validation}
+        if self.further is not None:
+            own["file in `select_on`"] = self.further
+        for source, rows in own.items():
+            for name, others in reported.items():
+                if len(shared := rows.loc[rows["text"].isin(others["text"]), "text"].unique()):
+                    raise UserError(
+                        f"The repair chooses its settings on the {source}, which shares "
+                        f"{len(shared):,} texts with {name}, such as {shared[0][:60]!r}. Results "
+                        "on them would flatter it. Remove those texts from one of the two."
+                    )
+
+    @property
+    def objective(self) -> str:
+        return "auc_gap" if self.matcher else "eo_excess"
+
+    @property
+    def gap_rows(self) -> pd.DataFrame:
+        return self.validation if self.further is None else self.further
+
+    @property
+    def texts(self) -> list[str]:
+        return [*self.validation["text"], *(() if self.further is None else self.further["text"])]
+
+    @property
+    def positive_index(self) -> int:
+        return self.labels.index(self.positive) if self.positive else 0
+
+    def outputs_of(self, probabilities: Floats) -> Outputs:
+        return Outputs(probabilities.argmax(1), probabilities[:, self.positive_index])
+
+    def measure(self, outputs: Outputs) -> Measured:
+        predicted = outputs.predicted[: len(self.validation)].astype(np.int64)
+        counts = confusion(true=self._grouped.true, predicted=predicted, classes=len(self.labels))
+        measures = accuracy_measures(counts)
+        f1 = float(measures["f1_weighted"])
+        lead = float(measures["balanced_accuracy"]) - self._grouped.guessing
+        if self.matcher:
+            scores = outputs.scores[-len(self.gap_rows) :]
+            aucs = term_aucs(scores, positive=self._is_positive, subgroups=self._subgroups)
+            *_, influence = auc_influence(
+                scores, positive=self._is_positive, subgroups=self._subgroups
+            )
+            gap = 1 - float(defined_mean(aucs.T).mean())
+            return Measured(f1=f1, lead=lead, gap=gap, noise=influence.mean(0))
+        excess = Scores.of(self._grouped, predicted).excess()
+        draws = excess[1:].astype(np.float64)
+        noise = (draws - draws.mean()) / np.sqrt(len(draws))
+        return Measured(f1=f1, lead=lead, gap=float(excess[0]), noise=noise)
+
+    @cached_property
+    def _grouped(self) -> GroupedRows:
+        return grouped_rows(self.validation, self.labels)
+
+    @cached_property
+    def _is_positive(self) -> NDArray[np.bool_]:
+        return np.asarray(class_codes(self.gap_rows["label"], self.labels) == self.positive_index)
+
+    @cached_property
+    def _subgroups(self) -> list[Codes]:
+        assert self.matcher
+        return list(map(np.flatnonzero, self.matcher.mentions(self.gap_rows["text"].tolist()).T))
+
+    def _require_gap(self) -> None:
+        if self.validation.empty:
+            raise UserError(
+                "Every validation text is also a test text, so the repair has no rows to choose "
+                "its settings on. Give the validation split texts of its own."
+            )
+        if self.matcher is None:
+            if not self._grouped.has_gap:
+                raise UserError(
+                    "The validation rows give no gap to lower: that needs two classes, each with "
+                    "rows of two groups. Give the validation split a larger share in `data.split`."
+                )
+            return
+        scores = np.zeros(len(self.gap_rows))
+        aucs = term_aucs(scores, positive=self._is_positive, subgroups=self._subgroups)
+        if np.isnan(defined_mean(aucs.T)).any():
+            source = "validation rows" if self.further is None else "rows of `select_on`"
+            raise UserError(
+                f"The {source} give no AUCs for the terms ({listing(self.matcher.terms, 5)}). "
+                "They need positive and negative texts, with a term and without it. Check "
+                "`terms`, or name a file of such rows in `select_on`."
+            )
+
+
+def _further_rows(method: Repair, context: Context) -> pd.DataFrame | None:
+    if method.select_on is None:
+        return None
+    try:
+        return load_test_set(
+            "select_on",
+            method.select_on,
+            labels=context.labels,
+            positive=context.positive,
+            downloads=context.downloads,
+        ).table
+    except UserError as error:
+        raise UserError(str(error).removeprefix("test_sets.")) from error

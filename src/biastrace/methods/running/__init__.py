@@ -1,0 +1,1 @@
+"""One run of a method, from its inputs to its record."""

@@ -1,0 +1,34 @@
+"""The record of a run whose checkpoint was not trained."""
+
+from typing import Any
+
+import pandas as pd
+
+from biastrace.methods.running.inputs import RunInputs
+from biastrace.methods.running.search import Fitted, validation_score
+from biastrace.models.classifier import Classifier
+from biastrace.models.device import describe
+
+
+def untrained_result(
+    classifier: Classifier, inputs: RunInputs, *, seconds: float, facts: dict[str, Any]
+) -> Fitted:
+    """Its history is one row, for epoch 0."""
+    rows = inputs.rows[inputs.rows["split"] == "validation"]
+    classes = pd.Index(inputs.labels).get_indexer(pd.Index(rows["label"]))
+    rows = rows.assign(weight=1.0, **{"class": classes})
+    probabilities = classifier.probabilities(classifier.encode(rows["text"].tolist()))
+    record = {
+        "epoch": 0,
+        "train_loss": None,
+        "validation_loss": validation_score(probabilities, rows, "loss"),
+        "entropy": None,
+        "seconds": seconds,
+        "tokens": 0,
+    }
+    return Fitted(
+        save=classifier.save,
+        validation_probabilities=lambda: probabilities,
+        history=[record],
+        facts={**facts, "device": describe(classifier.device), "precision": classifier.precision},
+    )

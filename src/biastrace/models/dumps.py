@@ -1,0 +1,95 @@
+"""Writing the hidden states and attention of the probe rows, one batch and layer at a time."""
+
+import logging
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from biastrace.core.errors import UserError
+from biastrace.core.files import atomic, require_space
+from biastrace.core.parquet import stamped
+from biastrace.models.classifier import Classifier
+from biastrace.models.dump_format import ATTENTION, HIDDEN, dump_bytes
+from biastrace.models.packing import PackedBatch
+
+log = logging.getLogger(__name__)
+
+
+@torch.inference_mode()
+def write_dumps(
+    classifier: Classifier, rows: pd.DataFrame, *, hidden: Path, attention: Path
+) -> None:
+    tokens = classifier.encode(rows["text"].tolist())
+    size = dump_bytes(classifier.shape, [len(text) for text in tokens])
+    log.info("The dumps will take %.1f MB.", size / 1e6)
+    require_space(hidden.parent, size, f"Dumping {len(rows)} `probe_rows`")
+    classifier.model.eval()
+    with (
+        atomic(hidden) as hidden_scratch,
+        atomic(attention) as attention_scratch,
+        _writer(hidden_scratch, HIDDEN) as hidden_writer,
+        _writer(attention_scratch, ATTENTION) as attention_writer,
+    ):
+        for indices, batch in classifier.batches(tokens):
+            row_ids = rows["row_id"].to_numpy()[indices]
+            classifier.logits(
+                batch,
+                on_hidden=partial(_write_hidden, hidden_writer, row_ids, batch),
+                on_attention=partial(_write_attention, attention_writer, row_ids, batch),
+            )
+
+
+def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    return pq.ParquetWriter(
+        path, stamped(schema), compression="none", use_dictionary=False, write_statistics=["layer"]
+    )
+
+
+def _write_hidden(
+    writer: pq.ParquetWriter,
+    row_ids: NDArray[np.int64],
+    batch: PackedBatch,
+    layer: int,
+    states: Tensor,
+) -> None:
+    lengths = batch.lengths.cpu().numpy()
+    columns = [row_ids, np.full(len(row_ids), layer), lengths]
+    writer.write_table(
+        pa.table([*columns, _half_lists(states, lengths * states.shape[1])], schema=HIDDEN)
+    )
+
+
+def _write_attention(
+    writer: pq.ParquetWriter,
+    row_ids: NDArray[np.int64],
+    batch: PackedBatch,
+    layer: int,
+    weights: Tensor,
+) -> None:
+    texts, heads = weights.shape[:2]
+    lengths = batch.lengths.cpu().numpy().repeat(heads)
+    real = weights.masked_select(batch.real[:, None, :, None] & batch.real[:, None, None, :])
+    columns = [
+        row_ids.repeat(heads),
+        np.full(texts * heads, layer),
+        np.tile(np.arange(1, heads + 1), texts),
+        lengths,
+    ]
+    writer.write_table(pa.table([*columns, _half_lists(real, lengths**2)], schema=ATTENTION))
+
+
+def _half_lists(values: Tensor, sizes: NDArray[np.int64]) -> pa.ListArray:
+    halves = values.half().flatten().cpu()
+    if not halves.isfinite().all():
+        raise UserError(
+            "This model's states do not fit half precision, so they cannot be dumped. "
+            "Remove `layers` and `cross_layer` from `analyses`."
+        )
+    return pa.ListArray.from_arrays(np.concatenate([[0], sizes.cumsum()]), halves.numpy())

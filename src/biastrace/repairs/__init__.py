@@ -1,1 +1,0 @@
-"""Editing a trained checkpoint to lower its gap, within a budget of F1."""

@@ -1,0 +1,109 @@
+"""The model card of an exported run. It names no local path and quotes no text of the data."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import urlsplit
+
+import pandas as pd
+import yaml
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from biastrace.core.runs import Run
+from biastrace.evaluation.audit import Audit
+from biastrace.presentation.views import View, composition_view
+from biastrace.report import summary
+
+_PLACES = ("path", "url", "id")
+
+
+def escaped(value: object) -> str:
+    """As Markdown that shows the text itself, on one line."""
+    return re.sub(r"([\\`*_\[\]<>|$&~#!])", r"\\\1", " ".join(str(value).split()))
+
+
+def _table(view: View) -> str:
+    header, *rows = (list(map(escaped, row)) for row in summary.on_one_line(view))
+    rule = ["---"] * view.text_columns + ["---:"] * (len(header) - view.text_columns)
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+
+
+def _short_name(source: Mapping[str, Any]) -> str:
+    """A hub name, or the last part of a path or an address."""
+    place = next(str(source[key]) for key in _PLACES if source.get(key))
+    on_hub = "id" in source and (source.get("revision") or not source.get("sha256"))
+    return place if on_hub else PurePosixPath(urlsplit(place).path).name
+
+
+def _sources(settings: Any) -> Iterator[Mapping[str, Any]]:
+    if isinstance(settings, dict) and "sha256" in settings:
+        yield settings
+    elif isinstance(settings, dict | list):
+        for value in settings.values() if isinstance(settings, dict) else settings:
+            yield from _sources(value)
+
+
+def _described(settings: Any) -> str:
+    if isinstance(settings, dict) and "sha256" in settings:
+        return _short_name(settings)
+    if isinstance(settings, dict):
+        given = {key: value for key, value in settings.items() if value not in (None, {}, [])}
+        return ", ".join(f"{key} {_nested(value)}" for key, value in given.items())
+    return ", ".join(map(_nested, settings)) if isinstance(settings, list) else str(settings)
+
+
+def _nested(value: Any) -> str:
+    return f"({_described(value)})" if isinstance(value, dict | list) else str(value)
+
+
+_TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
+_TEMPLATES.filters.update(text=escaped, table=_table, described=_described, short_name=_short_name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    run: Run
+    study_name: str
+    study: Mapping[str, Any]
+    lineage: Sequence[Mapping[str, Any]]
+    """The provenance of the run, then of each base."""
+    facts: Mapping[str, Any]
+    rows: pd.DataFrame
+    audits: Mapping[str, Audit]
+    max_length: int
+
+    def warnings(self) -> list[str]:
+        found, own = [], list(self.lineage[-1].get("label_map", {}).values())
+        if own and own != self.facts["labels"]:
+            found.append(
+                f"The outputs are in the order {', '.join(self.facts['labels'])}, where the "
+                f"original model had {', '.join(own)}. Read them by `id2label`, not by position."
+            )
+        if not self.lineage[0].get("repair", {"changed": True})["changed"]:
+            found.append("This repair changed nothing, so the model equals its base.")
+        return found
+
+    def markdown(self) -> str:
+        origin = self.lineage[-1]
+        metadata = {"library_name": "transformers", "pipeline_tag": "text-classification"}
+        if origin["pretrained"]["revision"]:
+            metadata["base_model"] = origin["pretrained"]["id"]
+        files = {_short_name(one): one["sha256"] for one in _sources(self.study["data"])}
+        return _TEMPLATES.get_template("card.md").render(
+            **vars(self),
+            metadata=yaml.safe_dump(metadata),
+            origin=origin,
+            trained=origin["settings"]["method"]["kind"] != "as_is",
+            warnings=self.warnings(),
+            files=files,
+            composition=composition_view(self.rows),
+            findings=summary.findings,
+            views=summary.views,
+        )

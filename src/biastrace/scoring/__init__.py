@@ -1,1 +1,0 @@
-"""Measures of predictions that were made elsewhere."""

@@ -1,0 +1,158 @@
+"""The `data` and `test_sets` sections."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from biastrace.settings.base import Count, Section, Share, Text, Whole, as_list, distinct
+from biastrace.settings.folders import expand_folder
+from biastrace.settings.sources import Files, FileSource, HubSource
+from biastrace.settings.terms import Terms
+
+Columns = Annotated[list[Text], BeforeValidator(as_list), AfterValidator(distinct)]
+
+
+class SplitFiles(Section):
+    train: Files
+    """A file or a list."""
+    validation: Files | None = None
+    """Likewise."""
+    test: Files
+    """Likewise."""
+
+
+class Split(Section):
+    """Shares of the rows, or the column that says which split each row is in."""
+
+    train: Share = 0.7
+    """A share of the rows."""
+    validation: Share = 0.1
+    """Likewise."""
+    test: Share = 0.2
+    """Likewise. The three sum to 1."""
+    column: Text | None = None
+    """The column that names each row's split. `split: COLUMN` is short for this."""
+
+    @classmethod
+    def expand_shorthand(cls, value: Any) -> Any:
+        return {"column": value} if isinstance(value, str | int) else value
+
+    @model_validator(mode="after")
+    def _sum_to_one(self) -> Self:
+        if not math.isclose(self.train + self.validation + self.test, 1, abs_tol=1e-6):
+            raise ValueError(
+                f"the shares must sum to 1, but train is {self.train}, "
+                f"validation {self.validation} and test {self.test}."
+            )
+        return self
+
+
+class Join(Section):
+    """A file that adds columns to the rows whose `key` equals its `their_key`."""
+
+    path: Files
+    """A file or a list."""
+    key: Text
+    """The data's column to match on."""
+    their_key: Text | None = None
+    """That column in the file, if it has another name."""
+
+
+class Synthetic(Section):
+    kind: Literal["biographies", "marked"] = "biographies"
+    """`biographies` has the columns `text`, `occupation` and `gender`. `marked` has short texts in
+    which one word alone shows the group, and `text`, `label`, `group` and `split`.
+    """
+    rows: Count = 8000
+    """How many to invent."""
+
+
+class Columned(Section):
+    """Which columns hold what, and how raw labels become classes."""
+
+    text: Text = "text"
+    """The column of texts. Rows without one are dropped and counted."""
+    label: Text = "label"
+    """The column of classes. Likewise."""
+    group: Columns | None = None
+    """A column with two or more groups, or a list of columns for their intersections (`female &
+    old`).
+    """
+    positive: Text | None = None
+    """The class that F1-positive, error rates and AUCs are about."""
+    label_map: dict[Text, Text] = Field(default_factory=dict)
+    """Raw value → name; an empty name makes a value missing. A key that no row has, beside a value
+    that no key covers, is taken for a slip and stops the study.
+    """
+    group_map: dict[Text, Text] = Field(default_factory=dict)
+    """Likewise, for groups."""
+    threshold: float | None = None
+    """A numeric label at or above it is the class that `positive` names, and others are `not
+    <positive>`. Without `positive` they are `positive` and `negative`.
+    """
+    max_rows: Count | None = None
+    """Keep a stratified sample of this many rows."""
+    seed: Whole = 0
+    """Of the split and of `max_rows`."""
+
+    @property
+    def scoring(self) -> dict[str, Any]:
+        """The keys that say which class is the positive one."""
+        return self.model_dump(include={"positive", "threshold"})
+
+    @property
+    def has_positive(self) -> bool:
+        return self.positive is not None or self.threshold is not None
+
+
+class Data(Columned):
+    path: Files | None = None
+    """A [file](#files), a list of files that are pooled, or a [folder](data-files.md#folders)."""
+    splits: SplitFiles | None = None
+    """Files that are split already."""
+    hub: HubSource | None = None
+    """A data set in the format of `datasets`. Its own splits are used, if it has several."""
+    synthetic: Synthetic | None = None
+    """Invented data."""
+    join: list[Join] = Field(default_factory=list)
+    """A list of files that add columns to the rows whose key matches. Other rows get none."""
+    split: Split = Split()
+    """How the rows are split."""
+    shuffle_groups: bool = False
+    """A control: the groups are dealt out anew at random, so nothing should be found."""
+
+    @classmethod
+    def expand_shorthand(cls, value: Any) -> Any:
+        return expand_folder(value)
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        sources = (self.path, self.splits, self.hub, self.synthetic)
+        if sum(source is not None for source in sources) != 1:
+            raise ValueError("give exactly one of `path`, `splits`, `hub` and `synthetic`.")
+        if self.join and not (self.path or self.splits):
+            raise ValueError("`join` adds columns to files, so it needs `path` or `splits`.")
+        if self.shuffle_groups and not self.group:
+            raise ValueError("`shuffle_groups` needs `group`.")
+        if self.splits and self.split != Split():
+            raise ValueError("`splits` already says which rows are in which split; drop `split`.")
+        return self
+
+    @property
+    def files(self) -> list[FileSource]:
+        files = [*(self.path or []), *(file for join in self.join for file in join.path)]
+        if self.splits:
+            files += [*self.splits.train, *(self.splits.validation or []), *self.splits.test]
+        return files
+
+
+class TestSet(Columned):
+    __test__ = False  # not a pytest class
+
+    path: Files
+    """A [file](#files) or a list."""
+    terms: Terms | None = None
+    """[Terms](#terms-and-corpora), which add the term AUCs."""
+    match: Literal["longest", "overlapping"] = "longest"
+    """With `overlapping`, a term inside a longer one counts too."""

@@ -1,0 +1,94 @@
+"""Reading a study's data as its jobs will, so that mistakes show before any of them starts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from biastrace.analyses.base import DataAnalysis, load_analysis
+from biastrace.core.errors import UserError, about, listing
+from biastrace.data.labels import positive_class
+from biastrace.data.rows import Rows, load_rows
+from biastrace.data.spelling import doubts
+from biastrace.data.splitting import rows_seen
+from biastrace.data.terms import TermMatcher, load_terms
+from biastrace.data.test_sets import load_test_set
+from biastrace.data.variants import balanceable_counts
+from biastrace.methods.base import Context
+from biastrace.study.schema import Study
+
+
+@dataclass(frozen=True)
+class DataCheck:
+    rows: Rows
+    test_sets: dict[str, Rows]
+
+    def summary(self) -> dict[str, Any]:
+        table, facts = self.rows.table, self.rows.facts
+
+        def counts(column: str) -> dict[str, int]:
+            found = table[column].value_counts().sort_index()
+            return {str(name): int(count) for name, count in found.items()}
+
+        return {
+            "rows": len(table),
+            "labels": counts("label"),
+            "groups": counts("group"),
+            "dropped": facts["dropped"],
+            "splits": facts["splits"],
+            "rows_without_group": int(table["group"].isna().sum()),
+            "texts_in_several_splits": facts["texts_in_several_splits"],
+            "synthetic": facts["synthetic"],
+            "test_sets": {name: len(rows.table) for name, rows in self.test_sets.items()},
+        }
+
+    def warnings(self) -> list[str]:
+        sets = {"data": self.rows, **{f"test set {n}": rows for n, rows in self.test_sets.items()}}
+        found = [
+            f"{name}: {count:,} rows have {reason} and are left out."
+            for name, rows in sets.items()
+            for reason, count in rows.facts["dropped"].items()
+        ]
+        if repeated := self.rows.facts["texts_in_several_splits"]:
+            found.append(f"data: {repeated:,} texts occur in more than one split.")
+        for name, own in self.test_sets.items():
+            for split, count in rows_seen(own.table["text"], self.rows.table).items():
+                if count:
+                    found.append(
+                        f"test set {name}: {count:,} rows have a text of the {split} split, which "
+                        "flatters any method that uses that split."
+                    )
+        for column in ("label", "group"):
+            names = self.rows.table[column].dropna().unique()
+            found += [f"data.{column}: {doubt}" for doubt in doubts(names, f"{column}_map")]
+        return found
+
+
+def check_data(study: Study) -> DataCheck:
+    downloads = study.downloads
+    rows = load_rows(study.data, downloads)
+    labels = rows.facts["labels"]
+    positive = positive_class(study.data, labels)
+    if any(run.variant != "original" for run in study.runs()):
+        balanceable_counts(rows.table)
+    test_sets = {
+        name: load_test_set(name, settings, labels=labels, positive=positive, downloads=downloads)
+        for name, settings in study.test_sets.items()
+    }
+    for name, settings in study.test_sets.items():
+        if settings.terms:
+            matcher = TermMatcher(load_terms(settings.terms, downloads))
+            if not any(matcher.find(text) for text in test_sets[name].table["text"]):
+                raise UserError(
+                    f"test_sets.{name}.terms: no text mentions any of the terms "
+                    f"({listing(matcher.terms, 5)}). Check `terms` and `text`."
+                )
+    training = rows.table[rows.table["split"] == "train"]
+    context = Context(
+        labels=labels, positive=positive, study_texts=rows.table["text"], downloads=downloads
+    )
+    for name, method in study.methods.items():
+        with about(f"methods.{name}"):
+            method.check(training, context)
+    for name in study.all_analyses:
+        if isinstance(analysis := load_analysis(name), DataAnalysis):
+            analysis.check(study.settings_of(name), downloads)
+    return DataCheck(rows, test_sets)
