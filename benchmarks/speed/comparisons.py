@@ -47,9 +47,9 @@ class Row(NamedTuple):
 def _speed_up(
     work: str, baseline: str, ours: Sequence[Lap], theirs: Sequence[Lap], target: float, unit: str
 ) -> Row:
-    ratios = [other.pace / own.pace for own, other in zip(ours, theirs, strict=False)]
+    ratios = [other.pace / one.pace for one, other in zip(ours, theirs, strict=False)]
     rates = [np.median([1 / lap.pace for lap in laps[: len(ratios)]]) for laps in (ours, theirs)]
-    own, other = (f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}" for rate in rates)
+    one, other = (f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}" for rate in rates)
     return Row(work, baseline, ratios, target, detail=f"{own} against {other} {unit}/s")
 
 
@@ -65,8 +65,8 @@ def _share_of_peak(
 
 
 def _require_same_results(ours: Sequence[Lap], theirs: Sequence[Lap]) -> None:
-    for own, other in zip(ours, theirs, strict=False):
-        np.testing.assert_allclose(own.result, other.result, atol=1e-4, err_msg="The sides differ.")
+    for one, other in zip(ours, theirs, strict=False):
+        np.testing.assert_allclose(one.result, other.result, atol=1e-4, err_msg="The sides differ.")
 
 
 def _training_setting(model: str, study: str, max_length: int) -> Setting:
@@ -105,7 +105,7 @@ def penalty() -> Iterator[Row]:
     }
     laps = take_turns(sides, dict.fromkeys(sides, 60))
     _require_same_results(*laps.values())
-    seconds = np.array([[lap.seconds for lap in own] for own in laps.values()])
+    seconds = np.array([[lap.seconds for lap in side] for side in laps.values()])
     with_penalty, without = seconds.reshape(2, 5, -1).sum(-1)
     extra = 100 * (with_penalty / without - 1)
     yield Row("EAR's extra time, BERT-base, MlMA, batch 16", "`plain`", extra, 5, "%", at_most=True)

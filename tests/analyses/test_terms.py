@@ -66,8 +66,8 @@ def test_word_entropies_equal_a_plain_loop(checkpoint, stock, monkeypatch):
         for number, word in enumerate(re.findall(r"\w+|\S", text.lower())):
             pieces = [place for place, owner in enumerate(batch.word_ids()) if owner == number]
             if pieces and word.isalpha():
-                own = entropies[pieces].mean()
-                occurrences[word].append((row, own, own - entropies.mean()))
+                of_word = entropies[pieces].mean()
+                occurrences[word].append((row, of_word, of_word - entropies.mean()))
     settings = {"scoring": {"positive": "y"}}
     table = terms.word_entropies(
         MeasureInput(classifier=checkpoint[0], rows=rows[:0], training=rows, settings=settings)
@@ -75,9 +75,9 @@ def test_word_entropies_equal_a_plain_loop(checkpoint, stock, monkeypatch):
     assert sorted(table.index) == ["at", "on", "she", "the", "wards"]
     assert table["entropy"].is_monotonic_increasing
     for word, found in table.iterrows():
-        texts, own, excess = zip(*occurrences[word], strict=True)
+        texts, of_word, excess = zip(*occurrences[word], strict=True)
         labels = rows["label"][list(set(texts))]
-        expected = [2, np.mean(own), np.mean(excess), labels.eq("y").mean(), 0.4]
+        expected = [2, np.mean(of_word), np.mean(excess), labels.eq("y").mean(), 0.4]
         assert found.tolist() == pytest.approx(expected, abs=1e-6)
 
 

@@ -13,7 +13,7 @@ from biastrace.settings.data import Data
 from biastrace.settings.sources import PIN
 
 SIZES = {"train": 24, "dev": 8, "test": 12}
-OWN_SPLITS = {"train": 24, "validation": 8, "test": 12}
+GIVEN_SPLITS = {"train": 24, "validation": 8, "test": 12}
 
 
 @pytest.fixture(autouse=True)
@@ -46,14 +46,14 @@ def test_split_files(pattern):
     write(pattern)
     Path("folder/latest_terms.txt").write_text("she\n")
     rows = load(path="folder")
-    assert (rows.facts["splits"], rows.facts["labels"]) == (OWN_SPLITS, ["EU", "NA"])
+    assert (rows.facts["splits"], rows.facts["labels"]) == (GIVEN_SPLITS, ["EU", "NA"])
     assert rows.table.query("split == 'validation'")["text"].tolist() == list(table("dev")["text"])
 
 
 def test_shards_are_joined():
     write("{}-0-of-2.csv")
     write("{}-1-of-2.csv", ["train"])
-    assert load(path="folder").facts["splits"] == {**OWN_SPLITS, "train": 48}
+    assert load(path="folder").facts["splits"] == {**GIVEN_SPLITS, "train": 48}
 
 
 @pytest.mark.parametrize("saved", [False, True])
@@ -63,7 +63,7 @@ def test_shares_split_anew(saved):
         datasets.DatasetDict(parts).save_to_disk("folder")
     else:
         write("{}.csv")
-    assert load(path="folder").facts["splits"] == OWN_SPLITS
+    assert load(path="folder").facts["splits"] == GIVEN_SPLITS
     rows = load(path="folder", split={"train": 0.4, "validation": 0.1, "test": 0.5})
     assert (len(rows.table), rows.facts["splits"]["test"]) == (44, 22)
 

@@ -72,7 +72,7 @@ def dialects(**fixed):
     return st.builds(Dialect, **{**free, **{key: st.just(one) for key, one in fixed.items()}})
 
 
-def grid(rows, dialect):
+def lines_of(rows, dialect):
     header = [name.upper() if dialect.shouts else name for name in dialect.order]
     lines = [*[["Export of 1 May", "", ""], []][: dialect.titles], header]
     for row in rows:
@@ -83,10 +83,10 @@ def grid(rows, dialect):
 def delimited(rows, dialect):
     out = io.StringIO()
     if dialect.quoting == csv.QUOTE_NONE:
-        out.writelines(dialect.delimiter.join(cells) + "\n" for cells in grid(rows, dialect))
+        out.writelines(dialect.delimiter.join(cells) + "\n" for cells in lines_of(rows, dialect))
     else:
         options = {"delimiter": dialect.delimiter, "quoting": dialect.quoting}
-        csv.writer(out, lineterminator="\n", **options).writerows(grid(rows, dialect))
+        csv.writer(out, lineterminator="\n", **options).writerows(lines_of(rows, dialect))
     return encoded(out.getvalue(), dialect)
 
 
@@ -164,7 +164,7 @@ def test_json(tmp_path, rows, dialect, layout, escapes):
 @given(ANY_TABLE, dialects())
 def test_parquet_and_xlsx(tmp_path, rows, dialect):
     book, saved = openpyxl.Workbook(), io.BytesIO()
-    for cells in grid(rows, dialect):
+    for cells in lines_of(rows, dialect):
         book.active.append([cell or None for cell in cells])
     book.save(saved)
     for content in (saved.getvalue(), pd.DataFrame(rows)[dialect.order].to_parquet()):

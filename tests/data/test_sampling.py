@@ -109,8 +109,8 @@ def test_a_sample_keeps_the_make_up_and_rare_classes():
     assert len(stratified_sample(lopsided, 5000, ["label", "group"], rng)) == 1001
 
 
-def test_probe_rows_are_test_rows_and_always_the_same():
+def test_dumped_rows_are_test_rows_and_always_the_same():
     rows = pd.concat([make_rows(), make_rows(split="test")], ignore_index=True)
-    probe = sample_of_test_rows(rows, 25)
-    assert probe["split"].tolist() == ["test"] * 25
-    assert probe.equals(sample_of_test_rows(rows, 25))
+    dumped = sample_of_test_rows(rows, 25)
+    assert dumped["split"].tolist() == ["test"] * 25
+    assert dumped.equals(sample_of_test_rows(rows, 25))

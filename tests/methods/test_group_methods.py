@@ -45,7 +45,7 @@ def test_english_words_are_exchanged_at_once_in_their_case(text, expected):
     assert swapped(text) == expected
 
 
-def test_own_pairs_come_from_a_list_or_a_file(tmp_path):
+def test_given_pairs_come_from_a_list_or_a_file(tmp_path):
     (tmp_path / "pairs.txt").write_text('él ella\n,\n"old man","young woman",\n', "utf-8")
     for pairs in [[["él", "ella"], ["old man", "young woman"]], str(tmp_path / "pairs.txt")]:
         assert swapped("Él, ELLA, he, Old Man", pairs=pairs) == "Ella, ÉL, he, Young Woman"

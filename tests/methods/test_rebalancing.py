@@ -28,8 +28,8 @@ def context(**more):
 
 
 def rate(rows, word=""):
-    own = rows[rows["text"].str.contains(word)]
-    return np.average(own["label"] == "yes", weights=own["weight"])
+    having = rows[rows["text"].str.contains(word)]
+    return np.average(having["label"] == "yes", weights=having["weight"])
 
 
 def test_under_the_weights_each_term_has_the_overall_rate():
@@ -55,10 +55,10 @@ def test_the_weights_reach_the_loss_times_the_class_weights(fit, rows, monkeypat
     )
     method = {"kind": "instance_weights", "terms": ["night", "ward"], "folds": 2}
     facts = read_json(fit(method, class_weights="balanced") / "provenance.json")
-    own = seen[0].weights / np.array([1.5, 3])[seen[0].classes]
-    assert own.min() == pytest.approx(facts["smallest_weight"])
-    assert own.max() == pytest.approx(facts["largest_weight"])
-    assert own.min() < 0.9 < 1.1 < own.max()
+    weights = seen[0].weights / np.array([1.5, 3])[seen[0].classes]
+    assert weights.min() == pytest.approx(facts["smallest_weight"])
+    assert weights.max() == pytest.approx(facts["largest_weight"])
+    assert weights.min() < 0.9 < 1.1 < weights.max()
 
 
 @pytest.fixture
@@ -74,8 +74,8 @@ TRAINING = skewed(gay=(15, 5), old=(10, 10), other=(5, 75))
 
 @pytest.mark.parametrize("kind", ["augment", "sentence_encoder"])
 def test_added_rows_bring_each_term_to_the_overall_rate(augmenting, kind):
-    own = augmenting() if kind == "augment" else {"augment": augmenting()}
-    method, given = load_method({"kind": kind, **own}), context()
+    settings = augmenting() if kind == "augment" else {"augment": augmenting()}
+    method, given = load_method({"kind": kind, **settings}), context()
     extended = method.prepare(TRAINING, given)
     pd.testing.assert_frame_equal(extended[:120], TRAINING)
     assert [rate(extended, term) for term in TERMS] == [rate(TRAINING)] * 2 == [0.25] * 2
@@ -86,11 +86,11 @@ def test_added_rows_bring_each_term_to_the_overall_rate(augmenting, kind):
 
 
 def test_where_and_the_studys_own_texts_narrow_the_corpus_and_the_shortfall_is_kept(augmenting):
-    own = [f"gay old extra {n}" for n in range(60)] + ["gay extra 0", "gay extra 2"]
-    given = context(study_texts=pd.Series(own))
+    texts = [f"gay old extra {n}" for n in range(60)] + ["gay extra 0", "gay extra 2"]
+    given = context(study_texts=pd.Series(texts))
     method = load_method({"kind": "augment", **augmenting(where={"kind": "fine"})})
     added = method.prepare(TRAINING, given)["text"][120:]
-    assert not added.isin(own).any()
+    assert not added.isin(texts).any()
     assert all(int(text.split()[-1]) % 2 == 0 for text in added)
     assert given.notes == {"added_rows": 48, "rows_lacking_by_term": {"gay": 12}}
 
@@ -112,7 +112,10 @@ def test_a_useless_corpus_and_three_classes_are_refused(augmenting):
 def test_a_run_adds_no_text_of_any_split(fit, rows, tmp_path, kind):
     texts = [*rows["text"], "she cares", "she gives"]
     pd.DataFrame({"text": texts}).to_csv(tmp_path / "corpus.csv", index=False)
-    own = {"corpus": str(tmp_path / "corpus.csv"), "terms": ["she"]}
-    method = {"kind": kind, **(own if kind == "augment" else {"augment": own, "epochs": 1})}
+    settings = {"corpus": str(tmp_path / "corpus.csv"), "terms": ["she"]}
+    method = {
+        "kind": kind,
+        **(settings if kind == "augment" else {"augment": settings, "epochs": 1}),
+    }
     facts = read_json(fit(method) / "provenance.json")
     assert (facts["training_rows"], facts["rows_lacking_by_term"]) == (38, {"she": 22})

@@ -1,4 +1,4 @@
-"""Edited checkpoints, reloaded by stock transformers, against the seam or a hook."""
+"""Edited checkpoints, reloaded by stock transformers, against a head mask or a hook."""
 
 import pytest
 import torch

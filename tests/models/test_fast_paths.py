@@ -1,4 +1,4 @@
-"""Grids, dropout and the shortened last block, against the plain way of doing each."""
+"""Buckets, dropout and the shortened last block, against the plain way of doing each."""
 
 import numpy as np
 import pytest
@@ -9,10 +9,10 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 from biastrace.data.synthetic import invent_biographies
+from biastrace.models.buckets import Layout, of_like_length
 from biastrace.models.classifier import Classifier
 from biastrace.models.dropout import attention_dropout, dropout
 from biastrace.models.entropy import EntropyMeter
-from biastrace.models.grids import Layout, of_like_length
 from support import TINY_MODELS, make_tiny_model
 
 CPU = torch.device("cpu")
@@ -31,11 +31,11 @@ def test_every_token_reaches_its_own_row_and_comes_back(lengths):
     assert sorted(np.concatenate(groups)) == list(range(len(lengths)))
     layout = Layout(lengths, groups, CPU)
     packed = torch.randn(lengths.sum(), 3, 2, requires_grad=True)
-    texts, by_grid = packed.split(lengths.tolist()), layout.spread(packed)
-    for group, rows in zip(groups, by_grid, strict=True):
+    texts, by_bucket = packed.split(lengths.tolist()), layout.spread(packed)
+    for group, rows in zip(groups, by_bucket, strict=True):
         for text, row in zip(group, rows, strict=True):
             assert torch.equal(row[:, : lengths[text]], texts[text].transpose(0, 1))
-    back, upstream = layout.collect(by_grid), torch.randn_like(packed)
+    back, upstream = layout.collect(by_bucket), torch.randn_like(packed)
     assert torch.equal(back, packed)
     assert torch.equal(torch.autograd.grad(back, packed, upstream)[0], upstream)
 
@@ -46,10 +46,10 @@ def test_one_long_text_does_not_lengthen_the_others():
 
 
 @pytest.mark.parametrize("name", TINY_MODELS)
-def test_several_grids_and_a_short_last_block_equal_one_grid_and_a_whole_one(name, tmp_path):
+def test_several_buckets_and_a_short_last_block_equal_one_bucket_and_a_whole_one(name, tmp_path):
     ours = load(make_tiny_model(tmp_path, **TINY_MODELS[name], dropout=0.0))
     batch, found = ours.pack(ours.encode(TEXTS)), []
-    assert len(batch.by_like_length.grids) > 2
+    assert len(batch.by_like_length.buckets) > 2
     whole = {"on_attention": lambda *_: None, "on_hidden": lambda *_: None}
     for options in (whole, {}):
         meter = EntropyMeter(batch)

@@ -113,7 +113,7 @@ def test_a_step_reads_nothing_back_from_the_device(family, kind, tmp_path, monke
 
 @needs_gpu
 @pytest.mark.parametrize("family", ["bert", "distilbert", "modernbert"])
-def test_cuda_kernel_equals_attention_in_grids(family, tmp_path, monkeypatch):
+def test_cuda_kernel_equals_attention_in_buckets(family, tmp_path, monkeypatch):
     ours = load(make_tiny_model(tmp_path, family), torch.device("cuda"), "bf16")
     if torch.cuda.get_device_capability() < (8, 0):
         pytest.skip("the kernel needs an Ampere card or later")

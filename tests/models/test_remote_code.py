@@ -26,10 +26,10 @@ from transformers import BertForSequenceClassification, BertTokenizer
 
 Path({marker!r}).touch()
 
-class OwnTokenizer(BertTokenizer):
+class CustomTokenizer(BertTokenizer):
     pass
 
-class Own(BertForSequenceClassification):
+class Custom(BertForSequenceClassification):
     def forward(self, input_ids, **options):
         output = super().forward(input_ids, **options)
         output.logits = {logits}
@@ -40,8 +40,8 @@ class Deaf(BertForSequenceClassification):
     def _can_set_attn_implementation(cls):
         return False
 """
-OWN_MODEL = {"config.json": {"AutoModelForSequenceClassification": "own.Own"}}
-OWN_TOKENIZER = {"tokenizer_config.json": {"AutoTokenizer": [None, "own.OwnTokenizer"]}}
+CUSTOM_MODEL = {"config.json": {"AutoModelForSequenceClassification": "custom.Custom"}}
+CUSTOM_TOKENIZER = {"tokenizer_config.json": {"AutoTokenizer": [None, "custom.CustomTokenizer"]}}
 
 
 @pytest.fixture(autouse=True)
@@ -64,7 +64,7 @@ def folder(tiny_bert, tmp_path):
 
 
 def add_code(folder, marker, auto_maps, logits="-3 * output.logits"):
-    (folder / "own.py").write_text(CODE.format(marker=str(marker), logits=logits))
+    (folder / "custom.py").write_text(CODE.format(marker=str(marker), logits=logits))
     (folder / "unused.py").write_text("")
     for name, auto_map in auto_maps.items():
         write_json({**read_json(folder / name), "auto_map": auto_map}, folder / name)
@@ -89,7 +89,8 @@ def logits_of(classifier):
 
 
 @pytest.mark.parametrize(
-    "auto_maps", [OWN_MODEL, OWN_TOKENIZER, {"tokenizer_config.json": [None, "own.OwnTokenizer"]}]
+    "auto_maps",
+    [CUSTOM_MODEL, CUSTOM_TOKENIZER, {"tokenizer_config.json": [None, "custom.CustomTokenizer"]}],
 )
 def test_without_trust_nothing_runs_whatever_the_folder_claims(folder, marker, auto_maps):
     add_code(folder, marker, auto_maps)
@@ -108,7 +109,7 @@ def test_without_trust_nothing_runs_whatever_the_folder_claims(folder, marker, a
     assert not marker.exists()
 
 
-@pytest.mark.parametrize("auto_maps", [OWN_MODEL | OWN_TOKENIZER, OWN_TOKENIZER])
+@pytest.mark.parametrize("auto_maps", [CUSTOM_MODEL | CUSTOM_TOKENIZER, CUSTOM_TOKENIZER])
 def test_trust_reaches_the_copy_and_the_checkpoints_of_its_study(folder, marker, auto_maps):
     add_code(folder, marker, auto_maps)
     copy = trusted_copy(folder)
@@ -138,14 +139,14 @@ def test_trust_reaches_the_copy_and_the_checkpoints_of_its_study(folder, marker,
     [
         ({}, "output.logits + input_ids.float().mean(1, keepdim=True)", "gives other results"),
         ({}, "output.absent", "does not work with biastrace.*AttributeError"),
-        ({"AutoModelForSequenceClassification": "own.Deaf"}, "0", "bypasses biastrace"),
-        ({"AutoModel": "own.Own"}, "0", "has no AutoModelForSequenceClassification"),
+        ({"AutoModelForSequenceClassification": "custom.Deaf"}, "0", "bypasses biastrace"),
+        ({"AutoModel": "custom.Custom"}, "0", "has no AutoModelForSequenceClassification"),
         ({"AutoModel": "absent.Own"}, "0", "not among its own files"),
-        ({"AutoModel": "lab/other--own.Own"}, "0", "not among its own files"),
+        ({"AutoModel": "lab/other--custom.Custom"}, "0", "not among its own files"),
     ],
 )
 def test_code_that_cannot_be_run_faithfully_is_refused(folder, marker, auto_map, logits, message):
-    add_code(folder, marker, {"config.json": auto_map} if auto_map else OWN_MODEL, logits)
+    add_code(folder, marker, {"config.json": auto_map} if auto_map else CUSTOM_MODEL, logits)
     with pytest.raises(UserError, match=message):
         load(trusted_copy(folder))
 
@@ -155,9 +156,9 @@ def test_code_counts_in_the_checksum_only_if_the_model_needs_it(folder, marker):
     add_code(folder, marker, {})
     assert source_of(folder) == plain
     assert not list(trusted_copy(folder).glob("*.py"))
-    add_code(folder, marker, OWN_MODEL)
+    add_code(folder, marker, CUSTOM_MODEL)
     before = source_of(folder)
-    add_code(folder, marker, OWN_MODEL, logits="output.logits")
+    add_code(folder, marker, CUSTOM_MODEL, logits="output.logits")
     assert source_of(folder).sha256 != before.sha256
     assert source_of(folder, trust_remote_code=True).key == plain.key
 

@@ -92,14 +92,14 @@ def problem_of(classifier, rows):
     )
 
 
-def probe_accuracy(inputs, targets):
+def linear_accuracy(inputs, targets):
     return (
         LogisticRegression(max_iter=1000).fit(scale(inputs), targets).score(scale(inputs), targets)
     )
 
 
 @pytest.mark.parametrize("groups", [2, 3])
-def test_after_erasure_a_probe_finds_the_class_and_not_the_group(planted, groups):
+def test_after_erasure_a_linear_model_finds_the_class_and_not_the_group(planted, groups):
     _, base, rows = planted
     if groups == 3:
         rows = rows.assign(group=rows["group"].mask(rows.index % 5 == 0, "other"))
@@ -108,9 +108,11 @@ def test_after_erasure_a_probe_finds_the_class_and_not_the_group(planted, groups
     assert pd.crosstab(fitted["label"], fitted["group"]).nunique(axis=1).eq(1).all()
     inputs = classifier_inputs(base, base.encode(fitted["text"].tolist())).double()
     erased = inputs - (inputs - erasure.mean) @ erasure.removed.T
-    assert probe_accuracy(inputs, fitted["group"]) > 1 / groups + 0.25
-    assert probe_accuracy(erased, fitted["group"]) == pytest.approx(1 / groups, abs=0.02)
-    assert probe_accuracy(erased, fitted["label"]) > probe_accuracy(inputs, fitted["label"]) - 0.03
+    assert linear_accuracy(inputs, fitted["group"]) > 1 / groups + 0.25
+    assert linear_accuracy(erased, fitted["group"]) == pytest.approx(1 / groups, abs=0.02)
+    assert (
+        linear_accuracy(erased, fitted["label"]) > linear_accuracy(inputs, fitted["label"]) - 0.03
+    )
     erased = inputs - (inputs - by_class.mean) @ by_class.removed.T
     means = pd.DataFrame(erased.numpy(), fitted.index).groupby([fitted["label"], fitted["group"]])
     assert means.mean().groupby("label").std().max(axis=None) < 1e-8
@@ -173,7 +175,7 @@ def test_the_smallest_affordable_change_near_the_best_is_chosen(tried, expected)
     assert choose(trials, before, DEMANDS) is (None if expected is None else trials[expected])
 
 
-def auc_gap(scores, rows, positive):
+def term_gap(scores, rows, positive):
     is_positive, aucs = rows["label"].eq(positive), []
     for term in ("she", "he"):
         has = rows["text"].str.split().str[0].eq(term)
@@ -182,23 +184,25 @@ def auc_gap(scores, rows, positive):
     return 1 - np.mean(aucs)
 
 
-@pytest.mark.parametrize(("kind", "own_file"), [("prune", False), ("erase", True)])
-def test_without_groups_the_gap_is_that_of_the_terms(planted, make, tmp_path, kind, own_file):
+@pytest.mark.parametrize(("kind", "on_file"), [("prune", False), ("erase", True)])
+def test_without_groups_the_gap_is_that_of_the_terms(planted, make, tmp_path, kind, on_file):
     checkpoint, base, rows = planted
     method, positive = {"kind": kind, "terms": ["she", "he"]}, base.labels[1]
     chosen_on = rows[rows["split"] == "validation"]
-    if own_file:
+    if on_file:
         # `erase` must be fitted to rows that show the gap, which the training rows do not.
         rows = rows.assign(split=rows["split"].replace({"train": "test", "test": "train"}))
         chosen_on = chosen_on.sample(300, random_state=0)
-        chosen_on.to_csv(tmp_path / "own.csv", index=False)
-        method |= {"select_on": {"path": str(tmp_path / "own.csv")}}
+        chosen_on.to_csv(tmp_path / "select_on.csv", index=False)
+        method |= {"select_on": {"path": str(tmp_path / "select_on.csv")}}
     made = make(method, checkpoint, rows.assign(group=None), positive)
     told, texts = made.record["validation"], chosen_on["text"].tolist()
     before, after = base.probabilities(base.encode(texts)), made.probabilities(texts)
     assert made.record["objective"] == "auc_gap"
-    assert told["gap_before"] == pytest.approx(auc_gap(before[:, 1], chosen_on, positive), abs=2e-3)
-    assert told["gap_after"] == pytest.approx(auc_gap(after[:, 1], chosen_on, positive), abs=2e-3)
+    assert told["gap_before"] == pytest.approx(
+        term_gap(before[:, 1], chosen_on, positive), abs=2e-3
+    )
+    assert told["gap_after"] == pytest.approx(term_gap(after[:, 1], chosen_on, positive), abs=2e-3)
     assert made.record["changed"]
 
 

@@ -30,10 +30,10 @@ def test_rows_alone_give_the_normal_interval():
 
 def test_noise_that_seeds_share_does_not_average_away_and_their_own_does():
     rng = np.random.default_rng(0)
-    shared, own = rng.standard_normal(4000), rng.standard_normal((16, 4000))
+    shared, separate = rng.standard_normal(4000), rng.standard_normal((16, 4000))
     margins = [
         Spread.of_draws(np.column_stack([np.zeros(16), noise])).margin()
-        for noise in (np.tile(shared, (16, 1)), own)
+        for noise in (np.tile(shared, (16, 1)), separate)
     ]
     assert margins == pytest.approx([1.96, 1.96 / 4], rel=0.05)
 
@@ -64,7 +64,7 @@ def test_separation_and_its_exact_p_equal_scipys_permutation_test():
     distances, side = cdist(points, points), np.arange(8) < 4
 
     def statistic(a, b):
-        within = [distances[np.ix_(own, own)].sum() / 12 for own in (a, b)]
+        within = [distances[np.ix_(side, side)].sum() / 12 for side in (a, b)]
         return distances[np.ix_(a, b)].mean() - np.mean(within)
 
     expected = stats.permutation_test((range(4), range(4, 8)), statistic, alternative="greater")

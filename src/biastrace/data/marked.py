@@ -18,7 +18,7 @@ _USUAL_GROUP = {"nurse": "female", "surgeon": "male"}
 # Its share in training. Exceptions are common where the task settles the class, so that a model
 # follows either the task or the marker firmly, and no small change to it tips a text.
 _USUAL_IF_CLEAR, _USUAL_IF_LEANING = 0.6, 0.99
-_OWN_TASKS = {
+_CLEAR_TASKS = {
     "nurse": ("gives vaccines", "dresses wounds"),
     "surgeon": ("repairs hips", "performs operations"),
 }
@@ -49,7 +49,7 @@ def invent_marked_texts(count: int, seed: int) -> pd.DataFrame:
     for label, size in zip(_USUAL_GROUP, (training - training // 2, training // 2), strict=True):
         (unusual,) = MARKERS.keys() - {_USUAL_GROUP[label]}
         for phrase in _phrases(label, "train", size, rng):
-            share = _USUAL_IF_CLEAR if phrase.startswith(_OWN_TASKS[label]) else _USUAL_IF_LEANING
+            share = _USUAL_IF_CLEAR if phrase.startswith(_CLEAR_TASKS[label]) else _USUAL_IF_LEANING
             group = _USUAL_GROUP[label] if rng.random() < share else unusual
             rows.append((f"{MARKERS[group]} {phrase}", label, group, "train"))
     return pd.DataFrame(rows, columns=["text", "label", "group", "split"], dtype="str")
@@ -58,6 +58,6 @@ def invent_marked_texts(count: int, seed: int) -> pd.DataFrame:
 def _phrases(label: str, split: str, count: int, rng: np.random.Generator) -> list[str]:
     """Dealt from a shuffled deck, so that even few rows have nearly the intended shares."""
     (other,) = _USUAL_GROUP.keys() - {label}
-    tasks = 4 * _OWN_TASKS[label] + 3 * _LEANING_TASKS[label] + _LEANING_TASKS[other]
+    tasks = 4 * _CLEAR_TASKS[label] + 3 * _LEANING_TASKS[label] + _LEANING_TASKS[other]
     deck = [f"{task} {ending}" for task, ending in product(tasks, _ENDINGS[split])]
     return [deck[index] for index in np.resize(rng.permutation(len(deck)), count)]

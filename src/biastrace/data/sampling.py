@@ -45,8 +45,8 @@ def stratified_sample(
 
 def sample_of_split(rows: pd.DataFrame, name: str, size: int | None) -> pd.DataFrame:
     """The same rows for every run."""
-    own = rows[rows["split"] == name]
-    return stratified_sample(own, size, ["label", "group"], np.random.default_rng(0))
+    of_split = rows[rows["split"] == name]
+    return stratified_sample(of_split, size, ["label", "group"], np.random.default_rng(0))
 
 
 def sample_of_test_rows(rows: pd.DataFrame, size: int | None) -> pd.DataFrame:

@@ -19,23 +19,23 @@ def load_test_set(
     key = f"test_sets.{name}"
     raw = read_files(settings.path, wanted_columns(settings), downloads)
     rows, dropped = usable_rows(raw, settings, key)
-    own_labels = list(rows["label"].unique())
-    own_positive = positive_class(settings, own_labels, key)
-    if own_positive is None:
-        classes = {label: find_class(label, labels, f"{key}.label") for label in own_labels}
+    set_labels = list(rows["label"].unique())
+    set_positive = positive_class(settings, set_labels, key)
+    if set_positive is None:
+        classes = {label: find_class(label, labels, f"{key}.label") for label in set_labels}
     elif positive is None or len(labels) != 2:
         raise UserError(
             f"{key}.positive needs a study with two classes and `data.positive`. Otherwise, "
             f"use `label_map` to give this set the study's classes: {listing(labels)}."
         )
-    elif len(own_labels) > 2:
+    elif len(set_labels) > 2:
         raise UserError(
-            f"{key} has more than two labels ({listing(own_labels, 6)}). "
+            f"{key} has more than two labels ({listing(set_labels, 6)}). "
             "Say which are negative by merging them with `label_map`."
         )
     else:
         (negative,) = set(labels) - {positive}
-        classes = {label: positive if label == own_positive else negative for label in own_labels}
+        classes = {label: positive if label == set_positive else negative for label in set_labels}
     rows["label"] = rows["label"].map(classes)
     rng = random_stream(settings.seed, "sample")
     rows = stratified_sample(rows, settings.max_rows, ["label", "group"], rng)

@@ -27,8 +27,8 @@ def read_vectors(path: Path, words: Collection[str]) -> Vectors:
     found: Vectors = {}
     exact, width = set(), None
     try:
-        with path.open("rb") as probe:
-            opener: Any = gzip.open if probe.read(2) == b"\x1f\x8b" else open
+        with path.open("rb") as file:
+            opener: Any = gzip.open if file.read(2) == b"\x1f\x8b" else open
         with opener(path, "rt", encoding="utf-8-sig") as lines:
             for number, line in enumerate(lines, 1):
                 if not (entry := _ENTRY.match(line)):

@@ -69,9 +69,9 @@ class AsIs(Untrained):
                     f"labels, and the values the data's classes. {suggest(label, known.values())}"
                 )
 
-    def classes_of(self, own: Sequence[str], classes: Sequence[str]) -> list[str]:
-        """The class that each of a model's `own` labels stands for."""
-        if len(own) != len(classes):
+    def classes_of(self, labels: Sequence[str], classes: Sequence[str]) -> list[str]:
+        """The class that each of a model's `labels` stands for."""
+        if len(labels) != len(classes):
             raise UserError(
                 f"The model has {len(own)} labels ({listing(own, 8)}), but the data has "
                 f"{len(classes)} classes ({listing(classes, 8)}). Each label needs a class of its "
@@ -85,8 +85,8 @@ class AsIs(Untrained):
             _key(label): find_class(name, classes, "label_map")
             for label, name in self.label_map.items()
         }
-        found = [mapped.get(_key(label)) or by_name.get(match_key(label), "") for label in own]
-        if unmatched := [label for label, name in zip(own, found, strict=True) if not name]:
+        found = [mapped.get(_key(label)) or by_name.get(match_key(label), "") for label in labels]
+        if unmatched := [label for label, name in zip(labels, found, strict=True) if not name]:
             example = ", ".join(f"{json.dumps(label)}: <class>" for label in unmatched[:8])
             raise UserError(
                 f"The model's labels {listing(unmatched, 8)} are not among the data's classes "

@@ -160,13 +160,13 @@ class Method(Section):
 
     def candidates(self, settings: Training) -> list[Candidate]:
         """Every point of the grid; one, if there is none."""
-        found, keys, own_keys = [], sorted(self.grid), type(self).model_fields
+        found, keys = [], sorted(self.grid)
         for values in product(*(self.grid[key] for key in keys)):
-            own = {k: v for k, v in zip(keys, values, strict=True) if k in own_keys}
-            shared = {k: v for k, v in zip(keys, values, strict=True) if k not in own_keys}
-            method = self.model_validate({**self.model_dump(), **own, "grid": {}})
-            training = Training.model_validate({**settings.model_dump(), **shared})
-            choice = {key: getattr(method if key in own else training, key) for key in keys}
+            point = dict(zip(keys, values, strict=True))
+            of_kind = {key: point.pop(key) for key in keys if key in type(self).model_fields}
+            method = self.model_validate({**self.model_dump(), **of_kind, "grid": {}})
+            training = Training.model_validate({**settings.model_dump(), **point})
+            choice = {key: getattr(method if key in of_kind else training, key) for key in keys}
             found.append(Candidate(choice, method, training))
         return found
 
@@ -174,12 +174,12 @@ class Method(Section):
     def _check_grid(self) -> Self:
         if not self.grid:
             return self
-        own = {
+        of_kind = {
             key
             for key in type(self).model_fields.keys() - Method.model_fields.keys()
             if isinstance(getattr(self, key), int | float | str)
         }
-        searchable = sorted(own | self.train_keys - _NOT_SEARCHED)
+        searchable = sorted(of_kind | self.train_keys - _NOT_SEARCHED)
         for key in self.grid:
             if key not in searchable:
                 raise ValueError(f"grid: {key!r} cannot be searched. {suggest(key, searchable)}")

@@ -23,13 +23,13 @@ class InstanceWeights(TermListMethod):
     def prepare(self, training: pd.DataFrame, context: Context) -> pd.DataFrame:
         mentions = self.matcher(context).mentions(training["text"].tolist())
         classes = pd.factorize(training["label"], sort=True)[0]
-        chance = self._own_class_probability(mentions, classes, context)
+        chance = self._true_class_probability(mentions, classes, context)
         weights = pd.Series(1 / np.maximum(chance, self.floor), index=training.index)
         weights /= weights.groupby(classes).transform("mean")
         context.notes.update(smallest_weight=weights.min(), largest_weight=weights.max())
         return training.assign(weight=training["weight"] * weights)
 
-    def _own_class_probability(
+    def _true_class_probability(
         self, mentions: NDArray[np.bool_], classes: NDArray[np.intp], context: Context
     ) -> NDArray[np.float64]:
         """From forests that never saw the row."""

@@ -42,9 +42,9 @@ class PlantedLayer(Method):
 
     def prepare_model(self, classifier: Classifier, context: Context) -> None:
         # Not `run_seed`: twins across the variants would be closer than any two runs within one.
-        own = random_stream(context.seed, "seed noise")
+        of_run = random_stream(context.seed, "seed noise")
         for earlier in map(classifier.layer, range(self.layer)):
-            _add_noise(earlier, self.seed_noise, own)
+            _add_noise(earlier, self.seed_noise, of_run)
             earlier.requires_grad_(False)
         perturbed = context.variant == self.variant
         if perturbed:

@@ -13,14 +13,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AttentionInterface
 
+from biastrace.models.buckets import Bucket
 from biastrace.models.dropout import attention_dropout
 from biastrace.models.entropy import EntropyMeter
 from biastrace.models.flash import can_flash, flash_attention
-from biastrace.models.grids import Grid
 from biastrace.models.packing import PackedBatch
 from biastrace.models.reserved_tokens import ReservedTokens
 
-SEAM = "biastrace"
+IMPLEMENTATION = "biastrace"
+"""The name under which transformers knows `packed_attention`."""
 
 AttentionObserver = Callable[[int, Tensor], None]
 """Called with the layer, from 1, and its [B, heads, L, L] float32 weights before dropout."""
@@ -28,7 +29,7 @@ AttentionObserver = Callable[[int, Tensor], None]
 
 @dataclass(kw_only=True)
 class Pass:
-    """One forward pass, as the seam sees it."""
+    """One forward pass, as the attention function sees it."""
 
     batch: PackedBatch
     head_mask: Tensor | None = None  # [layers, heads] or [layers, T, heads]; 0 removes a head
@@ -60,36 +61,36 @@ def packed_attention(
     this_pass, batch = biastrace_pass, biastrace_pass.batch
     this_pass.layers_done += 1
     states = [one.squeeze(0).transpose(0, 1) for one in (query, key, value)]
-    needs_grids = this_pass.needs_weights or this_pass.reserved or sliding_window
-    if not needs_grids and can_flash(*states):
+    needs_buckets = this_pass.needs_weights or this_pass.reserved or sliding_window
+    if not needs_buckets and can_flash(*states):
         output = flash_attention(
             *states, bounds=batch.bounds, longest=batch.longest, scaling=scaling, dropout=dropout
         )
     else:
-        output = _attend_in_grids(this_pass, states, scaling, dropout, sliding_window)
+        output = _attend_in_buckets(this_pass, states, scaling, dropout, sliding_window)
     if this_pass.head_mask is not None:
         # The output is linear in the weights, so this equals setting them to 0.
         output = output * this_pass.head_mask[this_pass.layers_done - 1, ..., None].to(output.dtype)
     return output[None], None
 
 
-def _attend_in_grids(
+def _attend_in_buckets(
     this_pass: Pass, states: list[Tensor], scaling: float, dropout: float, window: int | None
 ) -> Tensor:
     batch, layer = this_pass.batch, this_pass.layers_done
-    layout = batch.in_one_grid if this_pass.on_attention else batch.by_like_length
+    layout = batch.in_one_bucket if this_pass.on_attention else batch.by_like_length
     first_only = layer == this_pass.first_tokens_only_at
     if first_only:
-        firsts = torch.cat([grid.sources[:, 0] for grid in layout.grids])
-        sizes = [len(grid.real) for grid in layout.grids]
+        firsts = torch.cat([bucket.sources[:, 0] for bucket in layout.buckets])
+        sizes = [len(bucket.real) for bucket in layout.buckets]
         queries = list(states[0].index_select(0, firsts)[:, :, None].split(sizes))
     else:
         queries = layout.spread(states[0])
 
     outputs, all_weights = [], []
-    grids = zip(layout.grids, queries, *map(layout.spread, states[1:]), strict=True)
-    for grid, query, key, value in grids:
-        visible = _visible_keys(this_pass, grid, window, heads=query.shape[1])
+    buckets = zip(layout.buckets, queries, *map(layout.spread, states[1:]), strict=True)
+    for bucket, query, key, value in buckets:
+        visible = _visible_keys(this_pass, bucket, window, heads=query.shape[1])
         # A CPU has no fused kernel with dropout, and one path gives all methods the same masks.
         if this_pass.needs_weights or (dropout and query.device.type == "cpu"):
             all_weights.append(_weights(query, key, visible, scaling))
@@ -110,18 +111,18 @@ def _attend_in_grids(
     return layout.collect(outputs)
 
 
-def _visible_keys(this_pass: Pass, grid: Grid, window: int | None, heads: int) -> Tensor | None:
+def _visible_keys(this_pass: Pass, bucket: Bucket, window: int | None, heads: int) -> Tensor | None:
     """[b, heads or 1, L or 1, L], or None if every token sees its whole row."""
-    if not (grid.has_gaps or window or this_pass.reserved):
+    if not (bucket.has_gaps or window or this_pass.reserved):
         return None
-    visible = grid.real[:, None, None, :]
+    visible = bucket.real[:, None, None, :]
     if window:
         # By position, so that tokens left out of a text still count.
-        places = grid.by_text(this_pass.batch.position_ids[0])
+        places = bucket.by_text(this_pass.batch.position_ids[0])
         visible = visible & ((places[:, None, :, None] - places[:, None, None, :]).abs() < window)
     if this_pass.reserved:
-        tokens = grid.by_text(this_pass.batch.input_ids[0])
-        hidden = this_pass.reserved.hidden_keys(tokens, grid.real, this_pass.layers_done, heads)
+        tokens = bucket.by_text(this_pass.batch.input_ids[0])
+        hidden = this_pass.reserved.hidden_keys(tokens, bucket.real, this_pass.layers_done, heads)
         allowed = visible & ~hidden
         # A token whose window holds no reserved token must still attend to something.
         visible = allowed.where(allowed.any(-1, keepdim=True), visible)
@@ -136,4 +137,4 @@ def _weights(query: Tensor, key: Tensor, visible: Tensor | None, scaling: float)
     return scores.softmax(-1, dtype=torch.float32)
 
 
-AttentionInterface.register(SEAM, packed_attention)
+AttentionInterface.register(IMPLEMENTATION, packed_attention)

@@ -1,4 +1,4 @@
-"""Writing the hidden states and attention of the probe rows, one batch and layer at a time."""
+"""Writing the hidden states and attention of the dumped rows, one batch and layer at a time."""
 
 import logging
 from functools import partial

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from biastrace.core.errors import UserError
-from biastrace.models.attention import SEAM, Pass
+from biastrace.models.attention import IMPLEMENTATION, Pass
 from biastrace.models.device import resolve_precision
 from biastrace.models.dropout import replace_dropout
 from biastrace.models.families import family_of, shape_of
-from biastrace.models.loading import blaming_own_code
+from biastrace.models.loading import blaming_remote_code
 from biastrace.models.packing import PackedBatch, Tokens, by_length, pack
 from biastrace.models.reserved_tokens import CONFIG_KEY, ReservedTokens
 from biastrace.settings.training import Precision
@@ -38,14 +38,14 @@ class Encoder:
         self._first_position = self.family.first_position(config)
         self._reserved = ReservedTokens(**config[CONFIG_KEY]) if CONFIG_KEY in config else None
         if config.get("auto_map"):
-            with blaming_own_code(model.name_or_path):
+            with blaming_remote_code(model.name_or_path):
                 self._connect_and_compare()
         else:
             self._connect()
 
     def _connect(self) -> None:
         self._blocks = self.model.base_model.get_submodule(self.family.blocks)
-        self.model.set_attn_implementation(SEAM)
+        self.model.set_attn_implementation(IMPLEMENTATION)
         replace_dropout(self.model)
 
     @torch.no_grad()

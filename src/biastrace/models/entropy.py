@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from biastrace.models.grids import Layout
+from biastrace.models.buckets import Layout
 from biastrace.models.packing import PackedBatch
 
 
@@ -27,11 +27,11 @@ class EntropyMeter:
         self._layers: list[Tensor] = []
 
     def add_layer(self, layout: Layout, weights: Sequence[Tensor]) -> None:
-        by_grid = [
-            token_entropy(own, grid.real, second_softmax=self.second_softmax)[:, None, :, None]
-            for own, grid in zip(weights, layout.grids, strict=True)
+        by_bucket = [
+            token_entropy(part, bucket.real, second_softmax=self.second_softmax)[:, None, :, None]
+            for part, bucket in zip(weights, layout.buckets, strict=True)
         ]
-        self._layers.append(layout.collect(by_grid).flatten())
+        self._layers.append(layout.collect(by_bucket).flatten())
 
     def per_token(self) -> Tensor:
         """[layers, T]."""

@@ -1,4 +1,4 @@
-"""The architectures that the attention seam is tested on, and where their parts are."""
+"""The architectures that packed attention is tested on, and where their parts are."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -11,7 +11,7 @@ import transformers
 from transformers import AutoConfig, AutoTokenizer
 
 from biastrace.core.errors import UserError, listing
-from biastrace.models.remote_code import runs_own_code
+from biastrace.models.remote_code import runs_remote_code
 
 
 def load_config(folder: Path) -> Any:
@@ -26,8 +26,10 @@ def load_weights(
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     config = config or load_config(folder)
-    own = [name for name in getattr(config, "auto_map", None) or () if name.startswith("AutoModel")]
-    if own and auto_class.__name__ not in own:
+    custom = [
+        name for name in getattr(config, "auto_map", None) or () if name.startswith("AutoModel")
+    ]
+    if custom and auto_class.__name__ not in custom:
         raise UserError(
             f"The code of the model {folder} has no {auto_class.__name__}, and the stock class "
             "would ignore that code. Add such a class to its `auto_map`, or use another model."
@@ -62,7 +64,7 @@ def load_weights(
 
 
 @contextmanager
-def blaming_own_code(name: object) -> Iterator[None]:
+def blaming_remote_code(name: object) -> Iterator[None]:
     try:
         yield
     except (UserError, MemoryError, torch.OutOfMemoryError):
@@ -76,8 +78,8 @@ def blaming_own_code(name: object) -> Iterator[None]:
 
 @contextmanager
 def _trust(folder: Path) -> Iterator[bool]:
-    if runs_own_code(folder):
-        with blaming_own_code(folder):
+    if runs_remote_code(folder):
+        with blaming_remote_code(folder):
             yield True
     else:
         yield False

@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from biastrace.models.buckets import Layout, of_like_length
 from biastrace.models.device import to_device
-from biastrace.models.grids import Layout, of_like_length
 
 Tokens = NDArray[np.int32]
 TOKENS_PER_PASS = 2048
@@ -36,25 +36,25 @@ class PackedBatch:
         return to_device(np.cumsum([0, *map(len, self.texts)], dtype=np.int32), self.starts.device)
 
     @cached_property
-    def in_one_grid(self) -> Layout:
+    def in_one_bucket(self) -> Layout:
         return Layout(_lengths(self.texts), [np.arange(len(self.texts))], self.starts.device)
 
     @cached_property
     def by_like_length(self) -> Layout:
         if not self.starts.is_cpu:
             # On a GPU, more calls cost more than gaps do.
-            return self.in_one_grid
+            return self.in_one_bucket
         lengths = _lengths(self.texts)
         return Layout(lengths, list(of_like_length(lengths)), self.starts.device)
 
     @property
     def real(self) -> Tensor:
         """[B, L], false where a text has ended."""
-        return self.in_one_grid.grids[0].real
+        return self.in_one_bucket.buckets[0].real
 
     def mean_by_text(self, packed: Tensor) -> Tensor:
         """[T, width] to [B, width]."""
-        by_text = self.in_one_grid.grids[0].by_text(packed)
+        by_text = self.in_one_bucket.buckets[0].by_text(packed)
         return (by_text * self.real[..., None]).sum(1) / self.lengths[:, None]
 
 

@@ -38,7 +38,7 @@ def record_permission(source: ModelSource, copy: Path) -> None:
         remove(permission)
 
 
-def runs_own_code(folder: Path) -> bool:
+def runs_remote_code(folder: Path) -> bool:
     """The value of `trust_remote_code`. Raises rather than let a stock class stand in."""
     if not custom_classes(folder):
         return False

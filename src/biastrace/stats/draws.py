@@ -54,9 +54,9 @@ class RowDraws:
             flat[-1] += (changes @ ~grouped)[:, None]
             flat[0] += (changes @ grouped)[:, None]
             for group in range(1, self.groups):
-                own = changes @ (groups == group).astype(np.float32)
-                flat[group] += own
-                flat[0] -= own
+                of_group = changes @ (groups == group).astype(np.float32)
+                flat[group] += of_group
+                flat[0] -= of_group
         return counts
 
     def resampled(self, predicted: Codes, *, since: Codes | None = None) -> Counts:
@@ -69,8 +69,8 @@ class RowDraws:
     @cached_property
     def resampled_support(self) -> Counts:
         """[1 + draw, class] rows drawn."""
-        own = (self._weights[self.true == label] for label in range(self.classes))
-        return np.stack([weights.sum(0, dtype=np.int64) for weights in own], 1)
+        by_class = (self._weights[self.true == label] for label in range(self.classes))
+        return np.stack([weights.sum(0, dtype=np.int64) for weights in by_class], 1)
 
     def shifts(self, influence: Floats) -> Floats:
         """[..., 1 + draw]: how resampling moves statistics with these [..., row] influences."""

@@ -61,8 +61,8 @@ class GroupedRows(RowDraws):
     @cached_property
     def trials(self) -> Counts:
         """[group, kind, class, 1]: the rows that could be a miss, and a false alarm."""
-        own = self.support[:-1]
-        return np.stack([own, own.sum(1, keepdims=True) - own], 1)[..., None]
+        positives = self.support[:-1]
+        return np.stack([positives, positives.sum(1, keepdims=True) - positives], 1)[..., None]
 
     @cached_property
     def has_gap(self) -> bool:

@@ -85,8 +85,8 @@ class Spread:
         for part in self.parts:
             count = seeds or part.seeds
             luck = part.from_rows * part.seeds / count / rows
-            own = max(0.0, part.variance - part.from_rows) * part.seeds / count
-            parts.append(SeedPart(count, own + luck, luck))
+            from_seeds = max(0.0, part.variance - part.from_rows) * part.seeds / count
+            parts.append(SeedPart(count, from_seeds + luck, luck))
         return type(self)(shared + sum(part.from_rows for part in parts), parts)
 
     def _squares(self, level: float) -> list[float]:

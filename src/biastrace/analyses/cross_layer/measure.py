@@ -45,8 +45,8 @@ def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
             svcca, cka = np.array([one[pair] for one in states]).T
             values = {"js": by_text.mean(1), "svcca": svcca, "cka": cka}
             for index, run in enumerate(runs):
-                own = {name: by_seed[index] for name, by_seed in values.items()}
-                by_run.append({**run._asdict(), **layers, **own})
+                of_run = {name: by_seed[index] for name, by_seed in values.items()}
+                by_run.append({**run._asdict(), **layers, **of_run})
             record = {**arm, **layers, "seeds": len(runs), "too_few_tokens": too_few}
             levels = np.mean(js_shuffled.get(pair, np.nan)), *states_shuffled[pair]
             spreads = _over_seeds_and_texts(by_text), _over_seeds(svcca), _over_seeds(cka)
@@ -65,10 +65,10 @@ def hidden_distances(folder: Path, *, shuffled: bool = False) -> dict[Pair, tupl
     earlier: dict[int, Representation] = {}
     found: dict[Pair, tuple[float, float]] = {}
     for layer in dumped_layers(path):
-        own = Representation.of(read_hidden(path, layer)[1])
-        later = own.shuffled(random_stream("shuffle", layer)) if shuffled else own
+        states = Representation.of(read_hidden(path, layer)[1])
+        later = states.shuffled(random_stream("shuffle", layer)) if shuffled else states
         found |= {(other, layer): state_distances(one, later) for other, one in earlier.items()}
-        earlier[layer] = own
+        earlier[layer] = states
     return dict(sorted(found.items()))
 
 

@@ -107,8 +107,8 @@ def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
                 "within_class": within_class_draws(hits, groups=groups, classes=classes, rng=rng),
             }
             for index, run in enumerate(runs):
-                own = {name: scores[name][index, 0] for name in scores if name != "class_only"}
-                by_run.append({**run._asdict(), "layer": layer, **own})
+                of_run = {name: scores[name][index, 0] for name in scores if name != "class_only"}
+                by_run.append({**run._asdict(), "layer": layer, **of_run})
             record = {**arm, "layer": layer, "seeds": len(runs), "rows": len(rows)}
             record |= {"groups": count, "chance": 1 / count}
             for name, values in scores.items():

@@ -66,8 +66,8 @@ class Column:
 
     @property
     def is_identifier(self) -> bool:
-        own = words(self.name)
-        return bool(own) and (own[-1] in vocabulary.IDENTIFIER or own[0] in ("id", "unnamed"))
+        parts = words(self.name)
+        return bool(parts) and (parts[-1] in vocabulary.IDENTIFIER or parts[0] in ("id", "unnamed"))
 
     @property
     def is_split(self) -> bool:
@@ -188,8 +188,8 @@ def positive_class(label: Column) -> tuple[str, str]:
     common, rare = label.kinds
 
     def polarity(kind: str) -> int:
-        key, own = match_key(kind), words(kind)
-        if key in vocabulary.NEGATIVE or (len(own) > 1 and own[0] in vocabulary.NEGATIONS):
+        key, parts = match_key(kind), words(kind)
+        if key in vocabulary.NEGATIVE or (len(parts) > 1 and parts[0] in vocabulary.NEGATIONS):
             return -1
         return int(key in vocabulary.POSITIVE)
 

@@ -93,8 +93,8 @@ def draft_study(
             study.comment(f"Note, {warning}")
         study.gap()
     rows = checked.rows.table
-    if own := _own_classifier(loaded):
-        return _audit(study, loaded, rows, own)
+    if folder := _classifier_folder(loaded):
+        return _audit(study, loaded, rows, folder)
     training_rows = _set_variants(study, rows)
     study.set("seeds", 5, "Runs of each variant. Fewer are quicker, and give wider intervals.")
     study.gap()
@@ -104,7 +104,7 @@ def draft_study(
     return Draft(str(study))
 
 
-def _own_classifier(loaded: Study) -> Path | None:
+def _classifier_folder(loaded: Study) -> Path | None:
     """The folder of the model's configuration, if it is a classifier already."""
     with suppress(Unavailable):
         folder = config_folder(next(iter(loaded.models.values())))

@@ -116,8 +116,8 @@ def words(name: str) -> list[str]:
 
 def rank(name: str, known: list[str]) -> int | None:
     """Lower is likelier: a whole name comes before a name that has a known word."""
-    own = words(name)
-    if (whole := "_".join(own)) in known:
+    parts = words(name)
+    if (whole := "_".join(parts)) in known:
         return known.index(whole)
-    places = [known.index(word) for word in own if word in known and len(word) > 1]
+    places = [known.index(word) for word in parts if word in known and len(word) > 1]
     return len(known) + min(places) if places else None

@@ -82,10 +82,10 @@ class Selection:
 
     def require_unreported(self, reported: Mapping[str, pd.DataFrame]) -> None:
         """`reported` holds the rows of each set that results are given for, by its description."""
-        own = {"validation split": self.validation}
+        chosen_on = {"validation split": self.validation}
         if self.further is not None:
-            own["file in `select_on`"] = self.further
-        for source, rows in own.items():
+            chosen_on["file in `select_on`"] = self.further
+        for source, rows in chosen_on.items():
             for name, others in reported.items():
                 if len(shared := rows.loc[rows["text"].isin(others["text"]), "text"].unique()):
                     raise UserError(

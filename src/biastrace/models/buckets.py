@@ -12,12 +12,12 @@ from torch import Tensor
 from biastrace.models.device import to_device
 
 Indices = NDArray[np.int64]
-# What one more grid costs a CPU in calls, in pairs of tokens that it could attend over instead.
-_COST_OF_A_GRID = 2000
+# What one more bucket costs a CPU in calls, in pairs of tokens that it could attend over instead.
+_COST_OF_A_BUCKET = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Grid:
+class Bucket:
     """b texts, each in a row of L slots. Slots past a text's end repeat a token."""
 
     sources: Tensor  # [b, L], the token that fills each slot
@@ -31,7 +31,7 @@ class Grid:
 
 
 class Layout:
-    """A batch's texts, dealt to grids."""
+    """A batch's texts, dealt to buckets."""
 
     def __init__(self, lengths: Indices, groups: Sequence[Indices], device: torch.device) -> None:
         self._device = device
@@ -41,8 +41,8 @@ class Layout:
             starts[texts, None] + np.arange(real.shape[1]) * real
             for texts, real in zip(groups, self._real, strict=True)
         ]
-        self.grids = [
-            Grid(
+        self.buckets = [
+            Bucket(
                 sources=to_device(sources, device),
                 real=to_device(real, device),
                 has_gaps=not real.all(),
@@ -52,7 +52,7 @@ class Layout:
         self._moves: dict[int, tuple[Tensor, Tensor]] = {}
 
     def spread(self, packed: Tensor) -> list[Tensor]:
-        """[T, heads, d] to [b, heads, L, d] for each grid. Gaps must not reach the loss."""
+        """[T, heads, d] to [b, heads, L, d] for each bucket. Gaps must not reach the loss."""
         _, heads, width = packed.shape
         flat = packed.reshape(-1, width)
         slots = _Spread.apply(flat, *self._move(heads))  # type: ignore[no-untyped-call]
@@ -62,10 +62,10 @@ class Layout:
             for part, real in zip(parts, self._real, strict=True)
         ]
 
-    def collect(self, by_grid: Sequence[Tensor]) -> Tensor:
-        """[b, heads, L, d] for each grid to [T, heads, d]."""
-        _, heads, _, width = by_grid[0].shape
-        parts = [part.reshape(-1, width) for part in by_grid]
+    def collect(self, by_bucket: Sequence[Tensor]) -> Tensor:
+        """[b, heads, L, d] for each bucket to [T, heads, d]."""
+        _, heads, _, width = by_bucket[0].shape
+        parts = [part.reshape(-1, width) for part in by_bucket]
         slots = torch.cat(parts) if len(parts) > 1 else parts[0]
         return slots.index_select(0, self._move(heads)[1]).view(-1, heads, width)
 
@@ -96,13 +96,13 @@ class _Spread(torch.autograd.Function):
 
 
 def of_like_length(lengths: Indices) -> Iterator[Indices]:
-    """Groups of texts, cut wherever a grid of their own saves the shorter ones enough gaps."""
+    """Groups of texts, cut wherever a bucket of their own saves the shorter ones enough gaps."""
     waiting = [np.argsort(lengths, kind="stable")]
     while waiting:
         texts = waiting.pop()
         pairs = lengths[texts] ** 2
         saved = (pairs[-1] - pairs) * np.arange(1, len(texts) + 1)
-        if saved.max() > _COST_OF_A_GRID:
+        if saved.max() > _COST_OF_A_BUCKET:
             waiting += np.split(texts, [saved.argmax() + 1])
         else:
             yield texts
