@@ -50,7 +50,7 @@ def _speed_up(
     ratios = [other.pace / one.pace for one, other in zip(ours, theirs, strict=False)]
     rates = [np.median([1 / lap.pace for lap in laps[: len(ratios)]]) for laps in (ours, theirs)]
     one, other = (f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}" for rate in rates)
-    return Row(work, baseline, ratios, target, detail=f"{own} against {other} {unit}/s")
+    return Row(work, baseline, ratios, target, detail=f"{one} against {other} {unit}/s")
 
 
 def _share_of_peak(

@@ -12,13 +12,14 @@ from torch import Tensor
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
 from biastrace.core.seeds import random_stream
-from biastrace.methods.base import Objective, load_method
+from biastrace.methods.base import load_method
 from biastrace.models.classifier import Classifier
 from biastrace.models.families import Shape
 from biastrace.models.packing import PackedBatch
 from biastrace.settings.training import Precision, Training
 from biastrace.training.examples import Examples
 from biastrace.training.loop import FineTuning
+from biastrace.training.loss import Objective
 from biastrace.training.resume import ResumeStore
 from speed.setting import DEVICE, THREADS, Setting
 from speed.turns import Turns

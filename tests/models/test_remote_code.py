@@ -120,7 +120,7 @@ def test_trust_reaches_the_copy_and_the_checkpoints_of_its_study(folder, marker,
     first.save(checkpoint)
 
     again = load(checkpoint, new_labels=None)
-    assert type(again.tokenizer).__name__ == "OwnTokenizer"
+    assert type(again.tokenizer).__name__ == "CustomTokenizer"
     stock = AutoModelForSequenceClassification.from_pretrained(checkpoint, trust_remote_code=False)
     expected = stock(**again.tokenizer(TEXTS, padding=True, return_tensors="pt")).logits
     assert_close(logits_of(again), expected * (-3 if "config.json" in auto_maps else 1))
@@ -141,7 +141,7 @@ def test_trust_reaches_the_copy_and_the_checkpoints_of_its_study(folder, marker,
         ({}, "output.absent", "does not work with biastrace.*AttributeError"),
         ({"AutoModelForSequenceClassification": "custom.Deaf"}, "0", "bypasses biastrace"),
         ({"AutoModel": "custom.Custom"}, "0", "has no AutoModelForSequenceClassification"),
-        ({"AutoModel": "absent.Own"}, "0", "not among its own files"),
+        ({"AutoModel": "absent.Custom"}, "0", "not among its own files"),
         ({"AutoModel": "lab/other--custom.Custom"}, "0", "not among its own files"),
     ],
 )

@@ -73,7 +73,7 @@ class AsIs(Untrained):
         """The class that each of a model's `labels` stands for."""
         if len(labels) != len(classes):
             raise UserError(
-                f"The model has {len(own)} labels ({listing(own, 8)}), but the data has "
+                f"The model has {len(labels)} labels ({listing(labels, 8)}), but the data has "
                 f"{len(classes)} classes ({listing(classes, 8)}). Each label needs a class of its "
                 "own: merge or drop classes with `data.label_map`, or add rows of those missing."
             )
@@ -94,7 +94,7 @@ class AsIs(Untrained):
             )
         if missed := [name for name in classes if name not in found]:
             raise UserError(
-                f"Several of the model's labels ({listing(own, 8)}) stand for one class, and none "
+                f"Several of the model's labels ({listing(labels, 8)}) stand for one class, and none "
                 f"for {listing(missed, 8)}. Give each a class of its own in `label_map`."
             )
         return found
@@ -140,6 +140,3 @@ def _weight_names(folder: Path) -> list[str]:
                 f"{file} cannot be read as weights. If the folder was cloned, run `git lfs pull`."
             ) from error
     return names
-
-
-METHOD = AsIs

@@ -98,6 +98,3 @@ class Augment(Method, Augmentation):
 
     def prepare(self, training: pd.DataFrame, context: Context) -> pd.DataFrame:
         return self.extend(training, context)
-
-
-METHOD = Augment

@@ -6,18 +6,19 @@ type checking or inside functions.
 
 from __future__ import annotations
 
-import importlib
+import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import pandas as pd
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from biastrace.core.errors import suggest
-from biastrace.settings.base import Name, Section, as_list, distinct
+from biastrace.methods.registry import KINDS
+from biastrace.settings.base import Name, OneOrMore, Section
 from biastrace.settings.sources import ModelSource
 from biastrace.settings.training import Training, Variant
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
     from biastrace.models.classifier import Classifier
     from biastrace.models.packing import PackedBatch
+    from biastrace.training.loss import Objective
 
 _SCHEDULING = {"train", "variants", "models"}
 # Later jobs take these from the study, so every point of a grid must share them.
@@ -34,9 +36,6 @@ _NOT_SEARCHED = {"max_length", "precision", "max_rows"}
 
 def _checked_overrides(overrides: dict[str, Any]) -> dict[str, Any]:
     return Training.model_validate(overrides).model_dump(exclude_unset=True)
-
-
-_OneOrMore = (Field(min_length=1), BeforeValidator(as_list), AfterValidator(distinct))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,15 +60,6 @@ class Context:
     """What a method puts here goes into provenance.json."""
 
 
-class Objective(Protocol):
-    @property
-    def draws_new_tokens(self) -> bool:
-        """Whether the model may be shown tokens that no training text has."""
-
-    def forward(self, classifier: Classifier, batch: PackedBatch) -> tuple[Tensor, Tensor | None]:
-        """Logits of a training batch, and a penalty per text whose mean is added to the loss."""
-
-
 class Candidate(NamedTuple):
     """One point of a grid."""
 
@@ -79,22 +69,24 @@ class Candidate(NamedTuple):
 
 
 class Method(Section):
-    """Fine-tunes each of the study's models. As it stands, on cross-entropy alone."""
+    """Fine-tunes each of the study's models. As it stands, it is `plain`: cross-entropy alone."""
 
     recipe: ClassVar[int] = 1
     """A kind raises its own when a change to it alters its runs, which are then made again."""
     fine_tunes: ClassVar[bool] = True
+    needs_groups: ClassVar[bool] = False
+    draws_new_tokens: ClassVar[bool] = False
     train_keys: ClassVar[frozenset[str]] = frozenset(Training.model_fields)
 
     kind: str
     """One of those below."""
     train: Annotated[dict[str, Any], AfterValidator(_checked_overrides)] = Field({})
     """Overrides keys of `train`. Its `max_rows` can only be lower."""
-    variants: Annotated[list[Variant], *_OneOrMore] | None = None
+    variants: OneOrMore[Variant] | None = None
     """Run on these alone."""
-    models: Annotated[list[Name], *_OneOrMore] | None = None
+    models: OneOrMore[Name] | None = None
     """Run on these of the study's models alone."""
-    grid: dict[str, Annotated[list[Any], *_OneOrMore]] = Field({})
+    grid: dict[str, OneOrMore[Any]] = Field({})
     """Setting → values, for the method's own settings and those of `train` (except `max_length`,
     `precision` and `max_rows`). Searched on validation rows, for each seed apart.
     """
@@ -110,17 +102,9 @@ class Method(Section):
         return False
 
     @property
-    def needs_groups(self) -> bool:
-        return False
-
-    @property
     def relative_cost(self) -> float:
         """Of a training step, against plain fine-tuning, for booking time and memory."""
         return 1.0
-
-    @property
-    def draws_new_tokens(self) -> bool:
-        return False
 
     def helper_models(self) -> dict[str, ModelSource]:
         """Further pretrained models, by role."""
@@ -194,8 +178,7 @@ class Method(Section):
 
 
 def method_class(kind: str) -> type[Method]:
-    # By name, so that a job depends on the code of its own method alone.
-    found: type[Method] = importlib.import_module(f"biastrace.methods.{kind}").METHOD
+    found: type[Method] = pkgutil.resolve_name(f"biastrace.methods.{KINDS[kind]}")
     return found
 
 

@@ -31,6 +31,3 @@ class Ear(Method):
         meter = EntropyMeter(batch, second_softmax=self.entropy == "softmax")
         logits = classifier.logits(batch, meter=meter)
         return logits, -self.alpha * meter.per_text()
-
-
-METHOD = Ear

@@ -45,6 +45,3 @@ class InstanceWeights(TermListMethod):
             method="predict_proba",
         )
         return probabilities[np.arange(len(classes)), classes]
-
-
-METHOD = InstanceWeights

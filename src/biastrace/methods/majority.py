@@ -25,6 +25,3 @@ class Majority(Shallow):
         self, weights: Weights, texts: Sequence[str], settings: Training, context: Context
     ) -> NDArray[np.float64]:
         return np.tile(weights["priors"], (len(texts), 1))
-
-
-METHOD = Majority

@@ -87,6 +87,3 @@ class PlantedHead(Method):
                     )
                 found.add(tokens[0])
         return sorted(found)
-
-
-METHOD = PlantedHead

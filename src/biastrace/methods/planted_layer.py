@@ -57,6 +57,3 @@ def _add_noise(module: nn.Module, strength: float, rng: np.random.Generator) -> 
     for matrix in (weights.detach() for weights in module.parameters() if weights.ndim > 1):
         noise = matrix.new_tensor(rng.standard_normal(tuple(matrix.shape), np.float32))
         matrix.add_(noise, alpha=strength * float(matrix.std()))
-
-
-METHOD = PlantedLayer

@@ -1,20 +1,20 @@
-"""The method kinds. Each is the module of that name, which sets `METHOD` to its class."""
+"""The method kinds, each with its module in this package and its class."""
 
-KINDS = (
-    "plain",
-    "ear",
-    "soc",
-    "instance_weights",
-    "augment",
-    "reweigh",
-    "swap",
-    "as_is",
-    "prune",
-    "temperature",
-    "erase",
-    "sentence_encoder",
-    "tfidf",
-    "majority",
-    "planted_head",
-    "planted_layer",
-)
+KINDS = {
+    "plain": "base:Method",
+    "ear": "ear:Ear",
+    "soc": "soc:Soc",
+    "instance_weights": "instance_weights:InstanceWeights",
+    "augment": "augment:Augment",
+    "reweigh": "reweigh:Reweigh",
+    "swap": "swap:Swap",
+    "as_is": "as_is:AsIs",
+    "prune": "prune:Prune",
+    "temperature": "temperature:Temperature",
+    "erase": "erase:Erase",
+    "sentence_encoder": "sentence_encoder:SentenceEncoder",
+    "tfidf": "tfidf:Tfidf",
+    "majority": "majority:Majority",
+    "planted_head": "planted_head:PlantedHead",
+    "planted_layer": "planted_layer:PlantedLayer",
+}

@@ -9,9 +9,7 @@ from biastrace.methods.base import Context, Method
 class Reweigh(Method):
     """Weight = P(class) P(group) / P(class, group) among the rows with a group; else 1."""
 
-    @property
-    def needs_groups(self) -> bool:
-        return True
+    needs_groups = True
 
     def check(self, training: pd.DataFrame, context: Context) -> None:
         if training["group"].nunique() < 2:
@@ -30,6 +28,3 @@ class Reweigh(Method):
         weights = (expected / rows_sharing("label", "group")).reindex(training.index, fill_value=1)
         context.notes.update(smallest_weight=weights.min(), largest_weight=weights.max())
         return training.assign(weight=training["weight"] * weights)
-
-
-METHOD = Reweigh

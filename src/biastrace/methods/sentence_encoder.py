@@ -99,6 +99,3 @@ class SentenceEncoder(Shallow):
             )
             context.notes.update(device=describe(device), precision=model.precision)
             return model.embed(texts, pooling=self.pooling)
-
-
-METHOD = SentenceEncoder

@@ -35,6 +35,3 @@ class Temperature(Repair):
 
     def passes(self, shape: Shape) -> int:
         return len(self.betas)
-
-
-METHOD = Temperature

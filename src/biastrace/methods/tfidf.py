@@ -50,6 +50,3 @@ class Tfidf(Shallow):
         vectorizer.idf_ = weights["idf"]
         features = vectorizer.transform(texts)
         return class_probabilities(features @ weights["coefficients"].T + weights["intercepts"])
-
-
-METHOD = Tfidf

@@ -26,9 +26,8 @@ def load_weights(
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     config = config or load_config(folder)
-    custom = [
-        name for name in getattr(config, "auto_map", None) or () if name.startswith("AutoModel")
-    ]
+    auto_map = getattr(config, "auto_map", None) or ()
+    custom = [name for name in auto_map if name.startswith("AutoModel")]
     if custom and auto_class.__name__ not in custom:
         raise UserError(
             f"The code of the model {folder} has no {auto_class.__name__}, and the stock class "

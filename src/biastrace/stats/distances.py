@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 KEPT_VARIANCE = 0.99
+# With fewer, SVCCA makes even unrelated layers look alike.
+FEWEST_TOKENS_PER_DIMENSION = 10
 # Directions below this share of the largest variance are rounding noise.
 _SMALLEST_VARIANCE = 1e-12
 

@@ -38,9 +38,7 @@ def labellings(side: Mask) -> Mask:
     if math.comb(runs, count) > _MOST_LABELLINGS:
         others = random_stream("labels").permuted(np.tile(side, (_MOST_LABELLINGS, 1)), axis=1)
     else:
-        every = np.array(
-            [np.isin(range(runs), chosen) for chosen in combinations(range(runs), count)]
-        )
+        every = np.array([np.isin(range(runs), one) for one in combinations(range(runs), count)])
         others = every[(every != side).any(1)]
     return np.vstack([side, others])
 

@@ -16,11 +16,10 @@ from tqdm import tqdm
 
 from biastrace.core.errors import UserError
 from biastrace.core.seeds import derive_seed, random_stream
-from biastrace.methods.base import Objective
 from biastrace.models.classifier import Classifier
 from biastrace.settings.training import Training
 from biastrace.training.examples import Examples
-from biastrace.training.loss import accumulate_gradient, validate
+from biastrace.training.loss import Objective, accumulate_gradient, validate
 from biastrace.training.optimiser import Optimiser
 from biastrace.training.resume import ResumeStore
 

@@ -1,16 +1,27 @@
 """The loss of a training batch, and of the validation rows."""
 
+from typing import Protocol
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from biastrace.methods.base import Objective
 from biastrace.models.classifier import Classifier
 from biastrace.models.device import to_device
 from biastrace.models.entropy import EntropyMeter
+from biastrace.models.packing import PackedBatch
 from biastrace.training.examples import Examples
+
+
+class Objective(Protocol):
+    @property
+    def draws_new_tokens(self) -> bool:
+        """Whether the model may be shown tokens that no training text has."""
+
+    def forward(self, classifier: Classifier, batch: PackedBatch) -> tuple[Tensor, Tensor | None]:
+        """Logits of a training batch, and a penalty per text whose mean is added to the loss."""
 
 
 def accumulate_gradient(

@@ -12,12 +12,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from biastrace.analyses.base import SummaryInput
-from biastrace.analyses.layers.measure import FEWEST_TOKENS_PER_DIMENSION
 from biastrace.core.seeds import random_stream
 from biastrace.evaluation.arms import ARM_COLUMNS
 from biastrace.models.dump_format import dumped_layers, flat_values, layer_chunks, read_hidden
 from biastrace.stats.classification import Floats
-from biastrace.stats.distances import AttentionRows, Representation, js_divergence, state_distances
+from biastrace.stats.distances import (
+    FEWEST_TOKENS_PER_DIMENSION,
+    AttentionRows,
+    Representation,
+    js_divergence,
+    state_distances,
+)
 from biastrace.stats.spread import Spread
 
 Pair = tuple[int, int]

@@ -12,11 +12,16 @@ from numpy.typing import NDArray
 from biastrace.analyses.base import SummaryInput
 from biastrace.core.seeds import random_stream
 from biastrace.models.dump_format import dumped_layers, flat_values, layer_chunks, read_hidden
-from biastrace.stats.distances import AttentionRows, Representation, js_divergence, state_distances
+from biastrace.stats.distances import (
+    FEWEST_TOKENS_PER_DIMENSION,
+    AttentionRows,
+    Representation,
+    js_divergence,
+    state_distances,
+)
 
 log = logging.getLogger(__name__)
 
-FEWEST_TOKENS_PER_DIMENSION = 10
 _PAIR_COLUMNS = ["model", "method", "variant_a", "seed_a", "variant_b", "seed_b"]
 
 

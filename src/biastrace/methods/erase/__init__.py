@@ -62,6 +62,3 @@ class Erase(Repair):
 
     def training_texts(self, available: int) -> int:
         return min(available, self.fit_rows)
-
-
-METHOD = Erase

@@ -32,6 +32,3 @@ class Prune(Repair):
     def passes(self, shape: Shape) -> int:
         heads = shape.layers * shape.heads
         return heads + min(self.max_heads, heads) * min(self.shortlist, heads)
-
-
-METHOD = Prune

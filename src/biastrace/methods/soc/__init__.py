@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from biastrace.core.errors import UserError
-from biastrace.methods.base import Context, Objective
+from biastrace.methods.base import Context
 from biastrace.methods.term_list import TermListMethod
 from biastrace.settings.base import Amount, Count, Whole
 from biastrace.settings.sources import ModelSource
 
 if TYPE_CHECKING:
     from biastrace.models.classifier import Classifier
+    from biastrace.training.loss import Objective
 
 _WORD_PREDICTORS = ("cls.predictions.", "vocab_transform.", "lm_head.", "decoder.")
 
@@ -80,6 +81,3 @@ class Soc(TermListMethod):
 
 def _sampled_from(models: Mapping[str, Path]) -> Path:
     return models.get("language_model", models["pretrained"])
-
-
-METHOD = Soc

@@ -128,6 +128,3 @@ class Swap(Method):
         swapped = list(map(self.exchange(context), training["text"]))
         context.notes["texts_with_pairs"] = int((training["text"] != swapped).sum())
         return swapped
-
-
-METHOD = Swap
