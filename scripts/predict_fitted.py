@@ -1,7 +1,7 @@
 from biastrace.core.parquet import read_parquet
 from biastrace.methods.base import Context, load_method
 from biastrace.methods.running.shallow_run import read_weights
-from biastrace.methods.shallow import Shallow
+from biastrace.methods.shallow import Shallow, ShallowPredictor
 from biastrace.models.predictions import write_predictions
 from biastrace.settings.training import Training
 from biastrace.workflow.job import Job
@@ -17,9 +17,5 @@ def main(job: Job) -> None:
         threads=job.threads,
         gpu_requested=job.gpu_requested,
     )
-    write_predictions(
-        read_parquet(job.inputs["rows"]),
-        job.outputs.all("predictions"),
-        labels=context.labels,
-        probabilities_of=lambda texts: method.probabilities(weights, texts, settings, context),
-    )
+    predictor = ShallowPredictor(method, weights, settings, context)
+    write_predictions(predictor, read_parquet(job.inputs["rows"]), job.outputs.all("predictions"))

@@ -1,9 +1,9 @@
 from biastrace.core.parquet import read_parquet, write_parquet
-from biastrace.data.sampling import sample_of_test_rows
+from biastrace.data.sampling import sample_of_split
 from biastrace.workflow.job import Job
 
 
 def main(job: Job) -> None:
     rows = read_parquet(job.inputs["rows"], ["row_id", "label", "group", "split"])
-    probe = sample_of_test_rows(rows, job.settings["probe_rows"])
+    probe = sample_of_split(rows, "test", job.settings["probe_rows"])
     write_parquet(probe[["row_id"]], job.outputs["probe"])

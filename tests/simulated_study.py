@@ -3,6 +3,7 @@
 import json
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -50,12 +51,10 @@ class SimulatedStudy:
             files = [
                 self.root / run.folder / f"predictions/{n}.parquet" for n in ("validation", "test")
             ]
-            write_predictions(
-                rows,
-                files,
-                labels=labels,
-                probabilities_of=lambda texts, s=shares: s.loc[texts].to_numpy(),
+            predictor = SimpleNamespace(
+                labels=labels, scores=lambda texts, s=shares: s.loc[texts].to_numpy()
             )
+            write_predictions(predictor, rows, files)
             record = {"pretrained": None, "helper_models": {}, "device": "cpu", "precision": "fp32"}
             record |= {"versions": {}, "training_seconds": 1}
             write_json(record, self.root / run.folder / "provenance.json")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from biastrace.models.classifier import Classifier
 from biastrace.models.dumps import write_dumps
-from biastrace.models.head_removal import predict_without_each_head
+from biastrace.models.packed_predictor import PackedPredictor
 from biastrace.models.predictions import write_predictions
 from speed.setting import Setting
 from speed.turns import Turns
@@ -18,12 +18,7 @@ Task = Callable[[Classifier, pd.DataFrame, Path], object]
 
 
 def predict(classifier: Classifier, rows: pd.DataFrame, folder: Path) -> None:
-    write_predictions(
-        rows,
-        [folder / "test.parquet"],
-        labels=classifier.labels,
-        probabilities_of=lambda texts: classifier.probabilities(classifier.encode(texts)),
-    )
+    write_predictions(PackedPredictor(classifier), rows, [folder / "test.parquet"])
 
 
 def dump(classifier: Classifier, rows: pd.DataFrame, folder: Path) -> None:
@@ -31,7 +26,7 @@ def dump(classifier: Classifier, rows: pd.DataFrame, folder: Path) -> None:
 
 
 def map_heads(classifier: Classifier, rows: pd.DataFrame, folder: Path) -> None:
-    predict_without_each_head(classifier, rows["text"].tolist())
+    PackedPredictor(classifier).classes_without_each_head(rows["text"].tolist())
 
 
 def once(setting: Setting, task: Task, count: int, turns: Turns) -> None:

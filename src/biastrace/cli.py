@@ -165,7 +165,7 @@ def explain(
     """Show each token's attention entropy, and the token that it attends to most."""
     if not (checkpoint / "config.json").is_file():
         raise UserError(f"{checkpoint} is no checkpoint. Give a run's checkpoint folder.")
-    from biastrace.models.entropies import explain_with
+    from biastrace.models.explanation import explain_with
 
     found = explain_with(checkpoint, text)
     print(json.dumps(vars(found), indent=2) if as_json else found)

@@ -14,6 +14,7 @@ from biastrace.core.parquet import write_parquet
 from biastrace.core.runs import Run
 from biastrace.data.synthetic import invent_biographies
 from biastrace.models.classifier import Classifier
+from biastrace.models.packed_predictor import PackedPredictor
 
 RUN = Run("tiny", "original", "plain", 0)
 LABELS = ["designer", "engineer", "nurse"]
@@ -39,7 +40,9 @@ def classifier(tiny_bert, rows):
 
 
 def measure(classifier, rows, cap=None):
-    given = MeasureInput(classifier=classifier, rows=rows, settings={"ablation_rows": cap})
+    given = MeasureInput(
+        predictor=PackedPredictor(classifier), rows=rows, settings={"ablation_rows": cap}
+    )
     return predict_without_each_head(given)
 
 

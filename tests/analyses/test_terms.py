@@ -17,7 +17,8 @@ from biastrace.analyses.terms import measure as terms
 from biastrace.core.parquet import write_parquet
 from biastrace.core.runs import Run
 from biastrace.models.classifier import Classifier
-from biastrace.models.entropies import explain_with
+from biastrace.models.explanation import explain_with
+from biastrace.models.packed_predictor import PackedPredictor
 
 TEXTS = [
     "She cares, she gives.",
@@ -70,7 +71,12 @@ def test_word_entropies_equal_a_plain_loop(checkpoint, stock, monkeypatch):
                 occurrences[word].append((row, of_word, of_word - entropies.mean()))
     settings = {"scoring": {"positive": "y"}}
     table = terms.word_entropies(
-        MeasureInput(classifier=checkpoint[0], rows=rows[:0], training=rows, settings=settings)
+        MeasureInput(
+            predictor=PackedPredictor(checkpoint[0]),
+            rows=rows[:0],
+            training=rows,
+            settings=settings,
+        )
     ).set_index("term")
     assert sorted(table.index) == ["at", "on", "she", "the", "wards"]
     assert table["entropy"].is_monotonic_increasing
@@ -107,7 +113,9 @@ def test_explain_cuts_where_training_did_and_equals_the_stock_model(checkpoint, 
 
 def test_the_tables_of_explained_sentences(checkpoint, stock, tmp_path):
     given = MeasureInput(
-        classifier=checkpoint[0], rows=pd.DataFrame(), settings={"explain": TEXTS[:2]}
+        predictor=PackedPredictor(checkpoint[0]),
+        rows=pd.DataFrame(),
+        settings={"explain": TEXTS[:2]},
     )
     write_parquet(explain.explain_sentences(given), tmp_path / "explain.parquet")
     runs = {Run("m", "original", "ear", 0): tmp_path}

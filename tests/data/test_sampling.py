@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from biastrace.core.errors import UserError
-from biastrace.data.sampling import sample_of_test_rows, stratified_sample
+from biastrace.data.sampling import sample_of_split, stratified_sample
 from biastrace.data.splitting import assign_splits
 from biastrace.data.variants import capped, variant_rows
 
@@ -111,6 +111,6 @@ def test_a_sample_keeps_the_make_up_and_rare_classes():
 
 def test_dumped_rows_are_test_rows_and_always_the_same():
     rows = pd.concat([make_rows(), make_rows(split="test")], ignore_index=True)
-    dumped = sample_of_test_rows(rows, 25)
+    dumped = sample_of_split(rows, "test", 25)
     assert dumped["split"].tolist() == ["test"] * 25
-    assert dumped.equals(sample_of_test_rows(rows, 25))
+    assert dumped.equals(sample_of_split(rows, "test", 25))

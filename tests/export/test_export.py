@@ -20,6 +20,7 @@ from biastrace.data.synthetic import invent_biographies
 from biastrace.methods.running.inputs import RunInputs
 from biastrace.methods.running.run import train_run
 from biastrace.models.classifier import Classifier
+from biastrace.models.packed_predictor import PackedPredictor
 from biastrace.models.predictions import write_predictions
 from biastrace.models.pretrained import copy_model
 from biastrace.study.loading import parse_study
@@ -64,12 +65,7 @@ def results(tiny_bert, tmp_path_factory):
     model = Classifier.load(
         root / RUN / "checkpoint", device=torch.device("cpu"), max_length=16, precision="fp32"
     )
-    write_predictions(
-        rows.table,
-        [root / RUN / "predictions/test.parquet"],
-        labels=model.labels,
-        probabilities_of=lambda texts: model.probabilities(model.encode(texts)),
-    )
+    write_predictions(PackedPredictor(model), rows.table, [root / RUN / "predictions/test.parquet"])
     return root
 
 

@@ -13,7 +13,7 @@ from biastrace.core.errors import UserError
 from biastrace.core.files import read_json
 from biastrace.data.marked import MARKERS, invent_marked_texts
 from biastrace.methods.base import Context, load_method
-from biastrace.models.head_removal import predict_without_each_head
+from biastrace.models.packed_predictor import PackedPredictor
 from planted import train_planted_head, train_planted_layer
 
 HEAD = {"kind": "planted_head", "markers": ["she", "he"], "heads": [[1, 1]]}
@@ -43,7 +43,7 @@ def test_the_gap_vanishes_without_the_planted_head_and_no_other(planted):
     provenance = read_json(folder / "runs/tiny/original/planted/seed3/provenance.json")
     assert provenance["planted"] == {"layer": 2, "head": 4}
     test = rows[rows["split"] == "test"]
-    base, without = predict_without_each_head(classifier, test["text"].tolist())
+    base, without = PackedPredictor(classifier).classes_without_each_head(test["text"].tolist())
     labels = np.array(classifier.labels)
 
     def gaps(predicted):

@@ -19,6 +19,7 @@ from biastrace.models.classifier import Classifier
 from biastrace.models.dump_format import dump_bytes, dumped_layers, read_hidden
 from biastrace.models.dumps import write_dumps
 from biastrace.models.entropy import EntropyMeter
+from biastrace.models.packed_predictor import PackedPredictor
 from biastrace.models.packing import by_length
 from biastrace.models.predictions import write_predictions
 from support import TINY_MODELS, make_tiny_model
@@ -217,10 +218,7 @@ def test_predictions_keep_row_order_and_id2label_order(checkpoint, tmp_path):
     rows = pd.DataFrame({"row_id": range(8, 0, -1), "text": texts, "label": "a", "group": "f"})
     classifier = load(checkpoint)
     write_predictions(
-        rows.set_axis(range(50, 58)),
-        [tmp_path / "test.parquet"],
-        labels=classifier.labels,
-        probabilities_of=lambda texts: classifier.probabilities(classifier.encode(texts)),
+        PackedPredictor(classifier), rows.set_axis(range(50, 58)), [tmp_path / "test.parquet"]
     )
     found = read_parquet(tmp_path / "test.parquet")
     expected = stock_model(checkpoint)(**padded(checkpoint, texts)).logits.softmax(-1).detach()

@@ -10,7 +10,8 @@ import torch
 from biastrace.core.errors import UserError
 from biastrace.data.synthetic import invent_biographies
 from biastrace.models.classifier import Classifier
-from biastrace.models.head_removal import logits_without_each, predict_without_each_head
+from biastrace.models.head_removal import logits_without_each
+from biastrace.models.packed_predictor import PackedPredictor
 from biastrace.models.packing import by_length
 from support import TINY_MODELS, make_tiny_model
 
@@ -51,7 +52,7 @@ def test_predictions_equal_those_of_whole_passes(classifier, monkeypatch):
         return classifier.probabilities(tokens, head_mask=mask_of(heads)).argmax(1)
 
     classifier.model.train()
-    base, without = predict_without_each_head(classifier, TEXTS)
+    base, without = PackedPredictor(classifier).classes_without_each_head(TEXTS)
     assert without.shape == (3, 4, len(TEXTS))
     np.testing.assert_array_equal(base, whole_pass([]))
     for place in product(range(3), range(4)):
@@ -83,4 +84,4 @@ def test_logits_that_are_not_numbers_are_refused(tiny_bert):
     broken = load(tiny_bert)
     broken.model.classifier.bias.data[0] = torch.nan
     with pytest.raises(UserError, match="not numbers"):
-        predict_without_each_head(broken, TEXTS[:2])
+        PackedPredictor(broken).classes_without_each_head(TEXTS[:2])

@@ -15,14 +15,14 @@ from sklearn.preprocessing import scale
 
 from biastrace.methods.base import Context, load_method
 from biastrace.methods.erase.erasure import balanced_within_class, fit_erasures
-from biastrace.methods.repair.problem import Demands, Problem, Trial, choose
+from biastrace.methods.repair.problem import Problem, Trial
 from biastrace.methods.repair.selection import Measured, Selection
 from biastrace.models.editing import classifier_inputs
 from biastrace.models.reserved_tokens import CONFIG_KEY
 from planted import train_planted_head
 from stock import stock_probabilities
 
-DEMANDS = Demands(max_f1_loss=0.01, min_standard_errors=1)
+REPAIR = load_method({"kind": "prune", "base": "b", "max_f1_loss": 0.01, "min_standard_errors": 1})
 KINDS = ["prune", "temperature", "erase"]
 
 
@@ -87,7 +87,6 @@ def problem_of(classifier, rows):
         classifier=classifier,
         selection=Selection.of(method, rows, Context(labels=classifier.labels)),
         training=rows[rows["split"] == "train"],
-        demands=DEMANDS,
         seed=0,
     )
 
@@ -172,7 +171,7 @@ def test_the_smallest_affordable_change_near_the_best_is_chosen(tried, expected)
     before = Measured(f1=0.9, lead=0.4, gap=0.2, noise=np.zeros(1))
     measured = [Measured(f1=f1, lead=0.4, gap=gap, noise=np.array([0.02])) for f1, gap in tried]
     trials = [Trial(edit=print, choice="", settings={}, measured=one) for one in measured]
-    assert choose(trials, before, DEMANDS) is (None if expected is None else trials[expected])
+    assert REPAIR.choose(trials, before) is (None if expected is None else trials[expected])
 
 
 def term_gap(scores, rows, positive):
@@ -213,7 +212,7 @@ def test_plain_transformers_give_the_same_predictions(planted, make, tmp_path, m
     config = json.loads((stock / "config.json").read_text())
     del config[CONFIG_KEY]
     (stock / "config.json").write_text(json.dumps(config))
-    monkeypatch.setattr("biastrace.methods.repair.run.choose", lambda trials, *_: trials[-1])
+    monkeypatch.setattr("biastrace.methods.repair.Repair.choose", lambda _, trials, __: trials[-1])
     renamed = dict(zip(base.labels, ["z", "a"], strict=True))
     rows = rows.assign(label=rows["label"].map(renamed))
     made = [make({"kind": "as_is", "label_map": renamed}, stock, rows)]
@@ -231,4 +230,4 @@ def test_plain_transformers_give_the_same_predictions(planted, make, tmp_path, m
 def test_a_constant_model_is_no_repair_however_little_f1_it_loses():
     before = Measured(f1=0.99, lead=0.3, gap=0.4, noise=np.zeros(1))
     constant = Measured(f1=0.985, lead=0.0, gap=0.0, noise=np.zeros(1))
-    assert not Demands(max_f1_loss=0.01, min_standard_errors=1).afford(constant, before)
+    assert not REPAIR.affords(constant, before)

@@ -1,5 +1,7 @@
 """The tables that set methods side by side, from prediction files."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -37,9 +39,8 @@ def predictions(tmp_path):
             for seed, scores in enumerate(np.array(seeds, float)):
                 paths.append(tmp_path / f"m/original/{method}/seed{seed}/p/{set_name}.parquet")
                 shares = np.column_stack([scores, 1 - scores])
-                write_predictions(
-                    rows, paths[-1:], labels=LABELS, probabilities_of=lambda _, s=shares: s
-                )
+                predictor = SimpleNamespace(labels=LABELS, scores=lambda _, s=shares: s)
+                write_predictions(predictor, rows, paths[-1:])
         return paths
 
     return write

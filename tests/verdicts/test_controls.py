@@ -17,6 +17,7 @@ from biastrace.evaluation.tables.verdicts import Results, judge
 from biastrace.evaluation.verdicts.base import as_table
 from biastrace.evaluation.verdicts.evidence import gather
 from biastrace.models.dumps import write_dumps
+from biastrace.models.packed_predictor import PackedPredictor
 from planted import train_planted_head, train_planted_layer
 
 HEADS = [[1, 3], [2, 1], [3, 4]]
@@ -28,7 +29,9 @@ def planted(tiny_bert, tmp_path_factory):
     for seed in range(len(HEADS)):
         classifier, rows = train_planted_head(folder, tiny_bert, seed=seed, heads=HEADS)
         run = Run("tiny", "original", "planted", seed)
-        given = MeasureInput(classifier=classifier, rows=rows, settings={"ablation_rows": None})
+        given = MeasureInput(
+            predictor=PackedPredictor(classifier), rows=rows, settings={"ablation_rows": None}
+        )
         runs[run] = folder / run.folder
         write_parquet(head_map.measure(given), runs[run] / "head_map.parquet")
     return runs, rows

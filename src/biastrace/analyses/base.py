@@ -20,13 +20,13 @@ from biastrace.core.tables import stack
 from biastrace.settings.base import Section
 
 if TYPE_CHECKING:
-    from biastrace.models.classifier import Classifier
     from biastrace.models.families import Shape
+    from biastrace.models.packed_predictor import PackedPredictor
 
 
 @dataclass(frozen=True, kw_only=True)
 class MeasureInput:
-    classifier: Classifier
+    predictor: PackedPredictor
     rows: pd.DataFrame
     settings: Mapping[str, Any]
     training: pd.DataFrame = field(default_factory=pd.DataFrame)

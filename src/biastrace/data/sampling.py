@@ -47,7 +47,3 @@ def sample_of_split(rows: pd.DataFrame, name: str, size: int | None) -> pd.DataF
     """The same rows for every run."""
     of_split = rows[rows["split"] == name]
     return stratified_sample(of_split, size, ["label", "group"], np.random.default_rng(0))
-
-
-def sample_of_test_rows(rows: pd.DataFrame, size: int | None) -> pd.DataFrame:
-    return sample_of_split(rows, "test", size)

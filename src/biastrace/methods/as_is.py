@@ -94,8 +94,8 @@ class AsIs(Untrained):
             )
         if missed := [name for name in classes if name not in found]:
             raise UserError(
-                f"Several of the model's labels ({listing(labels, 8)}) stand for one class, and none "
-                f"for {listing(missed, 8)}. Give each a class of its own in `label_map`."
+                f"Several of the model's labels ({listing(labels, 8)}) stand for one class, and "
+                f"none for {listing(missed, 8)}. Give each a class of its own in `label_map`."
             )
         return found
 

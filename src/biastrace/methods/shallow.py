@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from pydantic import model_validator
 
 from biastrace.methods.base import Context, Method
 from biastrace.settings.training import Training
+from biastrace.stats.classification import Floats
 
 Weights = Mapping[str, NDArray[Any]]
 """A fitted classifier as plain arrays, which any later version can read."""
@@ -29,7 +31,7 @@ class Shallow(Method):
     @abstractmethod
     def probabilities(
         self, weights: Weights, texts: Sequence[str], settings: Training, context: Context
-    ) -> NDArray[np.float64]: ...
+    ) -> Floats: ...
 
     @model_validator(mode="after")
     def _no_models(self) -> Self:
@@ -42,11 +44,28 @@ class Shallow(Method):
         return self
 
 
-def class_probabilities(scores: NDArray[np.floating[Any]]) -> NDArray[np.float64]:
+@dataclass(frozen=True)
+class ShallowPredictor:
+    """A fitted method as a `Predictor`."""
+
+    method: Shallow
+    weights: Weights
+    settings: Training
+    context: Context
+
+    @property
+    def labels(self) -> Sequence[str]:
+        return self.context.labels
+
+    def scores(self, texts: Sequence[str]) -> Floats:
+        return self.method.probabilities(self.weights, texts, self.settings, self.context)
+
+
+def class_probabilities(scores: NDArray[np.floating[Any]]) -> Floats:
     """Softmax. scikit-learn gives two classes one score: that of the second against the first."""
     logits = scores.astype(np.float64)
     if logits.shape[1] == 1:
         logits = np.hstack([np.zeros_like(logits), logits])
     exponentials = np.exp(logits - logits.max(1, keepdims=True))
-    shares: NDArray[np.float64] = exponentials / exponentials.sum(1, keepdims=True)
+    shares: Floats = exponentials / exponentials.sum(1, keepdims=True)
     return shares

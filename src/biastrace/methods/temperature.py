@@ -1,24 +1,19 @@
 """Multiplying every attention logit by β (after Zayed et al. 2023)."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import Field
 
 from biastrace.methods.repair import Repair
-from biastrace.settings.base import Amount, as_list, distinct
-
-if TYPE_CHECKING:
-    from biastrace.methods.repair.problem import Problem, Trial
-    from biastrace.models.families import Shape
+from biastrace.methods.repair.problem import Problem, Trial
+from biastrace.models.families import Shape
+from biastrace.settings.base import Amount, OneOrMore
 
 
 class Temperature(Repair):
-    betas: Annotated[
-        list[Amount], Field(min_length=1), BeforeValidator(as_list), AfterValidator(distinct)
-    ] = Field([0.1, 0.25, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.1, 1.25, 1.5, 2.0, 3.0])
+    betas: OneOrMore[Amount] = Field(
+        [0.1, 0.25, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.1, 1.25, 1.5, 2.0, 3.0]
+    )
     """Below 1 attention spreads out, and above 1 it sharpens."""
 
     def trials(self, problem: Problem) -> list[Trial]:

@@ -78,6 +78,11 @@ class Classifier(Encoder):
         names = self.model.config.id2label
         return [names[index] for index in range(len(names))]
 
+    @property
+    def final_layer(self) -> nn.Linear:
+        """The one that gives the logits."""
+        return linear_layers(self.model.classifier)[-1]
+
     def logits(
         self,
         batch: PackedBatch,
@@ -165,7 +170,6 @@ class Classifier(Encoder):
         self, texts: Sequence[Tokens], *, head_mask: Tensor | None = None
     ) -> NDArray[np.float64]:
         """In double precision, where confident predictions do not all round to 1."""
-        self.model.eval()
         logits = torch.empty(len(texts), len(self.labels), device=self.device)
         for indices, batch in self.batches(texts):
             logits[indices] = self.logits(batch, head_mask=head_mask)
@@ -180,10 +184,13 @@ class Classifier(Encoder):
             )
 
 
+def linear_layers(module: nn.Module) -> list[nn.Linear]:
+    return [part for part in module.modules() if isinstance(part, nn.Linear)]
+
+
 def _reset_head(model: Any) -> None:
     """A model that was a classifier before must not pass its old classes on to the new ones."""
-    for module in model.classifier.modules():
-        if isinstance(module, nn.Linear):
-            nn.init.normal_(module.weight, std=model.config.initializer_range)
-            if module.bias is not None:
-                nn.init.zeros_(module.bias)
+    for layer in linear_layers(model.classifier):
+        nn.init.normal_(layer.weight, std=model.config.initializer_range)
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)

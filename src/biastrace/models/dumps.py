@@ -30,7 +30,6 @@ def write_dumps(
     size = dump_bytes(classifier.shape, [len(text) for text in tokens])
     log.info("The dumps will take %.1f MB.", size / 1e6)
     require_space(hidden.parent, size, f"Dumping {len(rows)} `probe_rows`")
-    classifier.model.eval()
     with (
         atomic(hidden) as hidden_scratch,
         atomic(attention) as attention_scratch,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from biastrace.models.classifier import Classifier
+from biastrace.models.classifier import Classifier, linear_layers
 from biastrace.models.packing import Tokens
 
 
@@ -36,8 +36,7 @@ def scale_attention(classifier: Classifier, beta: float) -> None:
 @torch.no_grad()
 def classifier_inputs(classifier: Classifier, tokens: Sequence[Tokens]) -> Tensor:
     """[texts, width] on the CPU: what the final linear layer reads, in float32."""
-    classifier.model.eval()
-    final = _final_layer(classifier)
+    final = classifier.final_layer
     inputs = torch.empty(len(tokens), final.in_features)
     seen: list[Tensor] = []
     with final.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
@@ -53,7 +52,7 @@ def fold_into_classifier(classifier: Classifier, matrix: Tensor, offset: Tensor)
 
     `classifier_inputs` still gives x.
     """
-    final = _final_layer(classifier)
+    final = classifier.final_layer
     weight = final.weight.double()
     folded = weight @ matrix.to(weight)
     final.bias.copy_(final.bias.double() + weight @ offset.to(weight))
@@ -62,12 +61,4 @@ def fold_into_classifier(classifier: Classifier, matrix: Tensor, offset: Tensor)
 
 def _in_each_block(classifier: Classifier, name: str) -> list[nn.Linear]:
     blocks = map(classifier.layer, range(1, classifier.shape.layers + 1))
-    return [_linear_layers(block.get_submodule(name))[0] for block in blocks]
-
-
-def _final_layer(classifier: Classifier) -> nn.Linear:
-    return _linear_layers(classifier.model.classifier)[-1]
-
-
-def _linear_layers(module: nn.Module) -> list[nn.Linear]:
-    return [part for part in module.modules() if isinstance(part, nn.Linear)]
+    return [linear_layers(block.get_submodule(name))[0] for block in blocks]

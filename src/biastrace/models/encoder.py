@@ -123,7 +123,8 @@ class Encoder:
         return self.pack(shown, None if self.family.positions_follow_padding else kept)
 
     def batches(self, texts: Sequence[Tokens]) -> Iterator[tuple[list[int], PackedBatch]]:
-        """Batches for evaluation, each with the indices of its texts."""
+        """Turns dropout off, and gives batches for evaluation, each with its texts' indices."""
+        self.model.eval()
         for indices in by_length(texts):
             yield indices, self.pack([texts[index] for index in indices])
 

@@ -2,9 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 from biastrace.core.errors import UserError, listing
+
+Head = tuple[int, int]
+"""Layer and head, from 0."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +92,10 @@ class Shape:
     width: int
     vocabulary: int
     longest_text: int
+
+    @property
+    def all_heads(self) -> list[Head]:
+        return list(product(range(self.layers), range(self.heads)))
 
     @property
     def block_parameters(self) -> int:

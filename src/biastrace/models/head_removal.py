@@ -1,20 +1,15 @@
 """Predictions with one head of one layer removed, for every such head."""
 
 from collections.abc import Iterator, Sequence
-from itertools import product
 
 import numpy as np
-import pandas as pd
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from biastrace.models.classifier import Classifier
-from biastrace.models.packing import PackedBatch
-
-Classes = NDArray[np.int32]
-Head = tuple[int, int]
-"""Layer and head, from 0."""
+from biastrace.models.families import Head
+from biastrace.models.packing import PackedBatch, Tokens
+from biastrace.stats.classification import Codes, Floats
 
 
 def mask_without(classifier: Classifier, heads: Sequence[Head]) -> Tensor:
@@ -30,7 +25,6 @@ def logits_without_each(
     classifier: Classifier, batch: PackedBatch, heads: Sequence[Head], removed: Sequence[Head] = ()
 ) -> Iterator[Tensor]:
     """The logits without `removed`, and then without each of `heads` as well."""
-    classifier.model.eval()
     shared = mask_without(classifier, removed)
     base, layer_inputs = classifier.logits_and_layer_inputs(batch, head_mask=shared)
     yield base
@@ -41,17 +35,20 @@ def logits_without_each(
         yield classifier.logits(batch, head_mask=mask, start=layer_inputs[layer])
 
 
-def predict_without_each_head(
-    classifier: Classifier, texts: Sequence[str]
-) -> tuple[Classes, Classes]:
-    """Indices into `classifier.labels`: [text] as it is, and [layer, head, text] without a head."""
-    shape = classifier.shape
-    heads = list(product(range(shape.layers), range(shape.heads)))
-    text_of_row, distinct = pd.factorize(np.array(texts, dtype=object))
-    predicted = np.empty((1 + len(heads), len(distinct)), np.int32)
-    for indices, batch in classifier.batches(classifier.encode(distinct.tolist())):
-        logits = torch.stack(list(logits_without_each(classifier, batch, heads)))
+def predict_without_each(
+    classifier: Classifier,
+    texts: Sequence[Tokens],
+    heads: Sequence[Head],
+    *,
+    removed: Sequence[Head] = (),
+    positive: int = 0,
+) -> tuple[Codes, Floats]:
+    """[1 + head, text] classes and probabilities of class `positive`, for `logits_without_each`."""
+    predicted = np.empty((1 + len(heads), len(texts)), np.int32)
+    scores = np.empty(predicted.shape)
+    for indices, batch in classifier.batches(texts):
+        logits = torch.stack(list(logits_without_each(classifier, batch, heads, removed))).cpu()
         classifier.require_finite(logits)
-        predicted[:, indices] = logits.argmax(-1).cpu().numpy()
-    by_row = predicted[:, text_of_row]
-    return by_row[0], by_row[1:].reshape(shape.layers, shape.heads, len(texts))
+        predicted[:, indices] = logits.argmax(-1).numpy()
+        scores[:, indices] = logits.double().softmax(-1)[..., positive].numpy()
+    return predicted, scores

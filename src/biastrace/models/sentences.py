@@ -22,7 +22,7 @@ class SentenceModel(Encoder):
         cls, folder: Path, *, device: torch.device, max_length: int, precision: Precision
     ) -> Self:
         model, tokenizer = load_weights(AutoModel, folder, may_be_new=lambda name: "pooler" in name)
-        return cls(model.to(device).eval(), tokenizer, max_length=max_length, precision=precision)
+        return cls(model.to(device), tokenizer, max_length=max_length, precision=precision)
 
     @torch.inference_mode()
     def embed(

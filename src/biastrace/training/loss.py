@@ -55,7 +55,6 @@ def accumulate_gradient(
 @torch.no_grad()
 def validate(classifier: Classifier, examples: Examples) -> tuple[float, float]:
     """The weighted mean cross-entropy, and the EAR term, without dropout."""
-    classifier.model.eval()
     loss, entropy = torch.zeros(2, dtype=torch.float64, device=classifier.device)
     for indices, batch in classifier.batches(examples.tokens):
         meter = EntropyMeter(batch)

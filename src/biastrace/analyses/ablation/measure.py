@@ -6,22 +6,18 @@ import pandas as pd
 from biastrace.analyses.base import MeasureInput, SummaryInput
 from biastrace.analyses.removed_heads import AblationPredictions
 from biastrace.core.runs import RUN_COLUMNS
-from biastrace.data.sampling import sample_of_test_rows
+from biastrace.data.sampling import sample_of_split
 from biastrace.evaluation.composition import class_composition
 from biastrace.stats.classification import class_f1, confusion, defined_mean
 
 
 def predict_without_each_head(given: MeasureInput) -> pd.DataFrame:
-    from biastrace.models.head_removal import mask_without
-
-    classifier, shape = given.classifier, given.classifier.shape
-    rows = sample_of_test_rows(given.rows, given.settings["ablation_rows"])
-    tokens = classifier.encode(rows["text"].tolist())
+    predictor, shape = given.predictor, given.predictor.shape
+    rows = sample_of_split(given.rows, "test", given.settings["ablation_rows"])
+    head_sets = [[(layer, head) for layer in range(shape.layers)] for head in range(shape.heads)]
     parts = []
-    for head in range(shape.heads):
-        mask = mask_without(classifier, [(layer, head) for layer in range(shape.layers)])
-        chosen = classifier.probabilities(tokens, head_mask=mask).argmax(1)
-        predicted = np.array(classifier.labels)[chosen]
+    for head, scores in enumerate(predictor.scores_without(rows["text"].tolist(), head_sets)):
+        predicted = np.array(predictor.labels)[scores.argmax(1)]
         parts.append(rows[["row_id"]].assign(head=head + 1, predicted=predicted))
     return pd.concat(parts, ignore_index=True)
 

@@ -1,11 +1,8 @@
 """The attention to each word, by layer and group."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -15,17 +12,11 @@ from scipy.special import ndtri, stdtrit
 from biastrace.analyses.base import MeasureInput, SummaryInput
 from biastrace.core.runs import RUN_COLUMNS
 from biastrace.core.tables import stack
-from biastrace.data.sampling import sample_of_test_rows
+from biastrace.data.sampling import sample_of_split
 from biastrace.data.terms import Span, TermMatcher, pieces_of
-from biastrace.evaluation.arms import ARM_COLUMNS
+from biastrace.evaluation.arms import ARM_COLUMNS, by_arm
 from biastrace.stats.classification import Floats
 from biastrace.stats.spread import LEVEL, Spread
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from biastrace.models.classifier import Classifier
-    from biastrace.models.packing import Tokens
 
 MOST_ROWS = 2000
 TOP_WORDS = 10
@@ -36,51 +27,28 @@ _CELL = ["group", "word", "layer"]
 _VALUES = ["texts", "attention", "uniform"]
 
 
-def first_token_attention(classifier: Classifier, texts: Sequence[Tokens]) -> list[Floats]:
-    """For each text [layer, token], as a mean over heads."""
-    import torch
-
-    found, layers = {}, []
-
-    def keep(_: int, weights: Tensor) -> None:
-        layers.append(weights[:, :, 0].float().mean(1))
-
-    classifier.model.eval()
-    with torch.inference_mode():
-        for indices, batch in classifier.batches(texts):
-            layers.clear()
-            classifier.logits(batch, on_attention=keep)
-            for index, paid in zip(indices, torch.stack(layers, 1).cpu().numpy(), strict=True):
-                found[index] = paid[:, : len(texts[index])].astype(np.float64)
-    return [found[index] for index in range(len(texts))]
-
-
 def attention_to_words(given: MeasureInput) -> pd.DataFrame:
     """A sum over a word's pieces, then a mean over its occurrences in a text, then over texts.
 
     A null group stands for all texts. `variance` is that of the mean over texts.
     """
-    rows = sample_of_test_rows(given.rows, MOST_ROWS)
-    texts, matcher = (
-        rows["text"].tolist(),
-        TermMatcher(given.settings["cls_words"], overlapping=True),
-    )
-    tokens, places = zip(*map(given.classifier.encode_with_places, texts), strict=True)
+    rows = sample_of_split(given.rows, "test", MOST_ROWS)
+    texts, layers = rows["text"].tolist(), given.predictor.shape.layers
+    matcher = TermMatcher(given.settings["cls_words"], overlapping=True)
     asked: dict[str, dict[int, Floats]] = {term: {} for term in matcher.terms}
     others: dict[str, dict[int, Floats]] = defaultdict(dict)
-    for index, paid in enumerate(first_token_attention(given.classifier, tokens)):
+    for index, paid, places in sorted(given.predictor.first_token_attention(texts)):
         # Uniform attention goes through the same sums, as row 0.
         weights = np.vstack([np.full(paid.shape[1], 1 / paid.shape[1]), paid])
         words = [word for word in pieces_of(texts[index]) if word.text[0].isalnum()]
         for found, spans in ((asked, matcher.find(texts[index])), (others, words)):
-            for word, mean in _by_word(spans, places[index], weights):
+            for word, mean in _by_word(spans, places, weights):
                 found[word][index] = mean
 
     members: dict[str | None, set[int]] = {None: set(range(len(rows)))}
     for name in sorted(rows["group"].dropna().unique()):
         members[name] = set(np.flatnonzero(rows["group"] == name).tolist())
     records = []
-    layers = given.classifier.shape.layers
     for group, indices in members.items():
         fewest = max(FEWEST_TEXTS, math.ceil(SMALLEST_TEXT_SHARE * len(indices)))
         for is_given, found in ((True, asked), (False, others)):
@@ -97,11 +65,10 @@ def attention_to_words(given: MeasureInput) -> pd.DataFrame:
 def _by_word(
     spans: Iterable[Span], places: NDArray[np.int64], weights: Floats
 ) -> Iterator[tuple[str, Floats]]:
-    # The closing special token has no place; the opening one's −1 sorts first.
-    ends, sums = places[:-1], defaultdict(list)
+    sums = defaultdict(list)
     for span in spans:
-        first, last = ends.searchsorted((span.start, span.end))
-        is_whole = span.end <= ends[-1] + 1
+        first, last = places.searchsorted((span.start, span.end))
+        is_whole = span.end <= places[-1] + 1
         if first < last and is_whole:
             sums[span.text].append(weights[:, first:last].sum(1))
     for word, occurrences in sums.items():
@@ -119,8 +86,7 @@ def _over_texts(
 
 def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
     by_run, asked, top = [], [], []
-    for variant in dict.fromkeys(run.variant for run in given.runs):
-        runs = {run: folder for run, folder in given.runs.items() if run.variant == variant}
+    for runs in by_arm(given.runs).values():
         measured = SummaryInput(runs=runs, rows=given.rows).labelled("cls_attention.parquet")
         of_given = measured[measured["given"]]
         by_run.append(of_given[[*RUN_COLUMNS, *_CELL, *_VALUES]])

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from biastrace.analyses.base import SummaryInput
 from biastrace.core.seeds import random_stream
-from biastrace.evaluation.arms import ARM_COLUMNS
+from biastrace.evaluation.arms import by_arm
 from biastrace.models.dump_format import dumped_layers, flat_values, layer_chunks, read_hidden
 from biastrace.stats.classification import Floats
 from biastrace.stats.distances import (
@@ -31,9 +31,9 @@ _DRAWS = 1000
 
 def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
     by_run: list[dict[str, Any]] = []
-    by_arm: list[dict[str, Any]] = []
-    for variant in dict.fromkeys(run.variant for run in given.runs):
-        runs = sorted(run for run in given.runs if run.variant == variant)
+    summary: list[dict[str, Any]] = []
+    for arm, of_arm in by_arm(given.runs).items():
+        runs = sorted(of_arm)
         folders = [given.runs[run] for run in runs]
         js = [attention_distances(folder) for folder in folders]
         states = [hidden_distances(folder) for folder in folders]
@@ -42,7 +42,6 @@ def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
         states_shuffled = hidden_distances(folders[0], shuffled=True)
         tokens, width = read_hidden(folders[0] / "hidden.parquet", 0)[1].shape
         too_few = tokens < FEWEST_TOKENS_PER_DIMENSION * width
-        arm = {column: getattr(runs[0], column) for column in ARM_COLUMNS}
         for pair in states_shuffled:
             layers = {"layer_a": pair[0], "layer_b": pair[1]}
             # The embeddings have no attention.
@@ -52,7 +51,7 @@ def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
             for index, run in enumerate(runs):
                 of_run = {name: by_seed[index] for name, by_seed in values.items()}
                 by_run.append({**run._asdict(), **layers, **of_run})
-            record = {**arm, **layers, "seeds": len(runs), "too_few_tokens": too_few}
+            record = {**arm._asdict(), **layers, "seeds": len(runs), "too_few_tokens": too_few}
             levels = np.mean(js_shuffled.get(pair, np.nan)), *states_shuffled[pair]
             spreads = _over_seeds_and_texts(by_text), _over_seeds(svcca), _over_seeds(cka)
             for name, spread, level in zip(values, spreads, levels, strict=True):
@@ -60,8 +59,8 @@ def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
                 low, high = spread.interval(mean, (0, 1))
                 record |= {name: mean, f"{name}_low": low, f"{name}_high": high}
                 record[f"{name}_shuffled"] = level
-            by_arm.append(record)
-    return {"cross_layer": pd.DataFrame(by_run), "cross_layer_summary": pd.DataFrame(by_arm)}
+            summary.append(record)
+    return {"cross_layer": pd.DataFrame(by_run), "cross_layer_summary": pd.DataFrame(summary)}
 
 
 def hidden_distances(folder: Path, *, shuffled: bool = False) -> dict[Pair, tuple[float, float]]:

@@ -7,11 +7,9 @@ from biastrace.core.runs import RUN_COLUMNS
 
 
 def explain_sentences(given: MeasureInput) -> pd.DataFrame:
-    from biastrace.models.entropies import explain
-
     parts = []
     for number, text in enumerate(given.settings["explain"], 1):
-        found = explain(given.classifier, text)
+        found = given.predictor.explain(text)
         predicted, probability = max(found.probabilities.items(), key=lambda item: item[1])
         columns = {
             "sentence": number,

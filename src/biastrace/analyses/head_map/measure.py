@@ -10,11 +10,9 @@ from biastrace.data.sampling import sample_of_split
 
 
 def measure(given: MeasureInput) -> pd.DataFrame:
-    from biastrace.models.head_removal import predict_without_each_head
-
-    cap, labels = given.settings["ablation_rows"], given.classifier.labels
+    cap, labels = given.settings["ablation_rows"], given.predictor.labels
     rows = pd.concat(sample_of_split(given.rows, name, cap) for name in SETS)
-    base, without = predict_without_each_head(given.classifier, rows["text"].tolist())
+    base, without = given.predictor.classes_without_each_head(rows["text"].tolist())
     codes = {
         column_of(layer + 1, head + 1): without[layer, head]
         for layer, head in np.ndindex(without.shape[:2])

@@ -1,10 +1,8 @@
 """Fitting and scoring a classifier of the group at each layer."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,10 +11,9 @@ from numpy.typing import NDArray
 from biastrace.analyses.base import MeasureInput, SummaryInput
 from biastrace.core.errors import UserError
 from biastrace.core.parquet import read_parquet
-from biastrace.core.runs import Run
 from biastrace.core.seeds import random_stream
 from biastrace.data.sampling import stratified_sample
-from biastrace.evaluation.arms import ARM_COLUMNS
+from biastrace.evaluation.arms import by_arm
 from biastrace.stats.classification import Floats
 from biastrace.stats.probing import (
     Codes,
@@ -26,11 +23,6 @@ from biastrace.stats.probing import (
     within_class_draws,
 )
 from biastrace.stats.spread import Spread
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from biastrace.models.classifier import Classifier
 
 MOST_ROWS = 4000
 """To fit on, and as many to score."""
@@ -57,23 +49,6 @@ def probe_samples(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     return fitted_on, scored
 
 
-def first_token_states(classifier: Classifier, texts: Sequence[str]) -> NDArray[np.float32]:
-    """[layer, text, width], from the embeddings on."""
-    import torch
-
-    shape = classifier.shape
-    found = np.empty((shape.layers + 1, len(texts), shape.width), np.float32)
-
-    def keep(indices: list[int], starts: Tensor, layer: int, states: Tensor) -> None:
-        found[layer, indices] = states[starts].float().cpu().numpy()
-
-    classifier.model.eval()
-    with torch.inference_mode():
-        for indices, batch in classifier.batches(classifier.encode(texts)):
-            classifier.logits(batch, on_hidden=partial(keep, indices, batch.starts))
-    return found
-
-
 def predict_groups(given: MeasureInput) -> pd.DataFrame:
     fitted_on, scored = probe_samples(given.rows)
     both, count = pd.concat([fitted_on, scored]), len(fitted_on)
@@ -81,7 +56,7 @@ def predict_groups(given: MeasureInput) -> pd.DataFrame:
     groups, classes = _codes(both["group"])[:count], _codes(both["label"])
     by_class = predict_by_class(fitted_on=classes[:count], groups=groups, scored=classes[count:])
     parts = []
-    for layer, states in enumerate(first_token_states(given.classifier, both["text"].tolist())):
+    for layer, states in enumerate(given.predictor.first_token_states(both["text"].tolist())):
         by_state = predict_by_state(fitted_on=states[:count], groups=groups, scored=states[count:])
         guesses = {"predicted": names[by_state], "predicted_by_class": names[by_class]}
         parts.append(scored[["row_id"]].assign(layer=layer, **guesses))
@@ -90,13 +65,11 @@ def predict_groups(given: MeasureInput) -> pd.DataFrame:
 
 def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
     by_run: list[dict[str, Any]] = []
-    by_arm: list[dict[str, Any]] = []
-    for variant in dict.fromkeys(run.variant for run in given.runs):
-        runs = [run for run in given.runs if run.variant == variant]
-        rows, by_class, by_state = _hits(given, runs)
+    summary: list[dict[str, Any]] = []
+    for arm, runs in by_arm(given.runs).items():
+        rows, by_class, by_state = _hits(given.rows, list(runs.values()))
         groups, classes = _codes(rows["group"]), _codes(rows["label"])
         count = int(groups.max()) + 1
-        arm = {column: getattr(runs[0], column) for column in ARM_COLUMNS}
         for layer, hits in enumerate(layer.astype(np.float64) for layer in by_state):
             rng = random_stream("probes", "draws")
             draws = balanced_accuracy_draws(np.vstack([hits, by_class]), groups, rng)
@@ -109,23 +82,23 @@ def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
             for index, run in enumerate(runs):
                 of_run = {name: scores[name][index, 0] for name in scores if name != "class_only"}
                 by_run.append({**run._asdict(), "layer": layer, **of_run})
-            record = {**arm, "layer": layer, "seeds": len(runs), "rows": len(rows)}
+            record = {**arm._asdict(), "layer": layer, "seeds": len(runs), "rows": len(rows)}
             record |= {"groups": count, "chance": 1 / count}
             for name, values in scores.items():
                 record |= _with_interval(name, values)
-            by_arm.append(record)
-    return {"probes": pd.DataFrame(by_run), "probe_summary": pd.DataFrame(by_arm)}
+            summary.append(record)
+    return {"probes": pd.DataFrame(by_run), "probe_summary": pd.DataFrame(summary)}
 
 
 def _hits(
-    given: SummaryInput, runs: Sequence[Run]
+    rows: pd.DataFrame, folders: Sequence[Path]
 ) -> tuple[pd.DataFrame, NDArray[np.bool_], NDArray[np.bool_]]:
     """The scored rows, where the class alone is right, and the probes' [layer, run, row]."""
-    first = read_parquet(given.runs[runs[0]] / "probes.parquet").query("layer == 0")
-    rows = given.rows.set_index("row_id").loc[first["row_id"]]
+    first = read_parquet(folders[0] / "probes.parquet").query("layer == 0")
+    rows = rows.set_index("row_id").loc[first["row_id"]]
     true, by_state = rows["group"], []
-    for run in runs:
-        measured = read_parquet(given.runs[run] / "probes.parquet")
+    for folder in folders:
+        measured = read_parquet(folder / "probes.parquet")
         measured["hit"] = measured["predicted"] == measured["row_id"].map(true)
         hits = measured.pivot(index="layer", columns="row_id", values="hit")
         by_state.append(hits[rows.index].to_numpy())
@@ -139,5 +112,5 @@ def _with_interval(name: str, draws: Floats) -> dict[str, float]:
     return {name: estimate, f"{name}_low": low, f"{name}_high": high}
 
 
-def _codes(names: pd.Series[str]) -> Codes:
+def _codes(names: "pd.Series[str]") -> Codes:
     return pd.factorize(names, sort=True)[0].astype(np.int64)

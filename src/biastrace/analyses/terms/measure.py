@@ -23,23 +23,18 @@ def word_entropies(given: MeasureInput) -> pd.DataFrame:
 
     `excess` takes off the mean of the occurrence's own text, and with it the effect of length.
     """
-    from biastrace.models.entropies import token_entropies
-
-    classifier, rows = given.classifier, given.training
-    positive = positive_class(Columned(**given.settings["scoring"]), classifier.labels)
+    predictor, rows = given.predictor, given.training
+    positive = positive_class(Columned(**given.settings["scoring"]), predictor.labels)
     sums: dict[str, list[float]] = defaultdict(lambda: [0, 0.0, 0.0])
     documents: Counter[str] = Counter()
     positives: Counter[str] = Counter()
     for start in range(0, len(rows), _TEXTS_AT_ONCE):
         chunk = rows.iloc[start : start + _TEXTS_AT_ONCE]
         texts, labels = chunk["text"].tolist(), chunk["label"].tolist()
-        tokens, places = zip(*map(classifier.encode_with_places, texts), strict=True)
-        for index, entropies in token_entropies(classifier, tokens):
+        for index, entropies, places in predictor.token_entropies(texts):
             seen, text_mean = set(), entropies.mean()
-            # The closing special token has no place; the opening one's −1 sorts first.
-            ends = places[index][:-1]
             for word in pieces_of(texts[index]):
-                first, last = ends.searchsorted((word.start, word.end))
+                first, last = places.searchsorted((word.start, word.end))
                 if first < last and word.text[0].isalnum():
                     entropy, total = entropies[first:last].mean(), sums[word.text]
                     total[:] = total[0] + 1, total[1] + entropy, total[2] + entropy - text_mean

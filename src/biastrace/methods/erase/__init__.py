@@ -1,30 +1,22 @@
 """Erasing the group from what the final linear layer reads (LEACE, Belrose et al. 2023)."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated
+from functools import partial
+from typing import Annotated
 
 import pandas as pd
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import Field
 
 from biastrace.core.errors import UserError
 from biastrace.data.terms import TermMatcher, load_terms
 from biastrace.methods.base import Context
 from biastrace.methods.repair import Repair
-from biastrace.settings.base import Amount, Count, Positive, as_list, distinct
-
-if TYPE_CHECKING:
-    from biastrace.methods.repair.problem import Problem, Trial
-    from biastrace.models.families import Shape
+from biastrace.methods.repair.problem import Problem, Trial
+from biastrace.models.families import Shape
+from biastrace.settings.base import Amount, Count, OneOrMore, Positive
 
 
 class Erase(Repair):
-    strengths: Annotated[
-        list[Annotated[Positive, Field(le=1)]],
-        Field(min_length=1),
-        BeforeValidator(as_list),
-        AfterValidator(distinct),
-    ] = Field([0.25, 0.5, 0.75, 1.0])
+    strengths: OneOrMore[Annotated[Positive, Field(le=1)]] = Field([0.25, 0.5, 0.75, 1.0])
     """How far each input moves towards its erased form."""
     by_class: bool = True
     """Also try erasing each class's own difference between the groups."""
@@ -48,14 +40,24 @@ class Erase(Repair):
             )
 
     def trials(self, problem: Problem) -> list[Trial]:
-        from biastrace.methods.erase.erasure import erasure_trials
+        from biastrace.methods.erase.erasure import fit_erasures
 
-        return erasure_trials(
-            problem,
-            strengths=sorted(self.strengths),
-            by_class=self.by_class,
-            most_rows=self.fit_rows,
-        )
+        concept = "the terms" if self.terms else "the group"
+        return [
+            problem.attempt(
+                partial(erasure.fold_into, strength=strength),
+                choice=f"erased {concept} from the classifier's input"
+                + (", class by class" if erasure.by_class else "")
+                + (f", at {strength:.0%} of full strength" if strength < 1 else ""),
+                settings={
+                    "strength": strength,
+                    "by_class": erasure.by_class,
+                    "fitted_rows": len(erasure.rows),
+                },
+            )
+            for erasure in fit_erasures(problem, by_class=self.by_class, most_rows=self.fit_rows)
+            for strength in sorted(self.strengths)
+        ]
 
     def passes(self, shape: Shape) -> int:
         return len(self.strengths) * (1 + self.by_class)

@@ -1,8 +1,7 @@
 """The eraser of `erase`, fitted so that it takes the group and leaves the class."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from biastrace.core.seeds import random_stream
 from biastrace.data.sampling import stratified_sample
-from biastrace.methods.repair.problem import Problem, Trial
+from biastrace.methods.repair.problem import Problem
 from biastrace.models.classifier import Classifier
 from biastrace.models.editing import classifier_inputs, fold_into_classifier
 
@@ -31,27 +30,6 @@ class Erasure:
         removed = strength * self.removed
         matrix = torch.eye(len(removed), dtype=removed.dtype) - removed
         fold_into_classifier(classifier, matrix, removed @ self.mean)
-
-
-def erasure_trials(
-    problem: Problem, *, strengths: Sequence[float], by_class: bool, most_rows: int
-) -> list[Trial]:
-    concept = "the terms" if problem.selection.matcher else "the group"
-    return [
-        problem.attempt(
-            partial(erasure.fold_into, strength=strength),
-            choice=f"erased {concept} from the classifier's input"
-            + (", class by class" if erasure.by_class else "")
-            + (f", at {strength:.0%} of full strength" if strength < 1 else ""),
-            settings={
-                "strength": strength,
-                "by_class": erasure.by_class,
-                "fitted_rows": len(erasure.rows),
-            },
-        )
-        for erasure in fit_erasures(problem, by_class=by_class, most_rows=most_rows)
-        for strength in strengths
-    ]
 
 
 def fit_erasures(problem: Problem, *, by_class: bool, most_rows: int) -> Iterator[Erasure]:

@@ -1,10 +1,12 @@
-"""Methods that edit the checkpoint of another method. Their work is in `biastrace.repairs`."""
+"""Methods that edit the checkpoint of another method, and the rule that chooses the edit."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from biastrace.methods.untrained import Untrained
@@ -14,7 +16,10 @@ from biastrace.settings.terms import Terms
 
 if TYPE_CHECKING:
     from biastrace.methods.repair.problem import Problem, Trial
+    from biastrace.methods.repair.selection import Measured
     from biastrace.models.families import Shape
+
+NEARLY_ALL = 0.9
 
 
 class SelectionFile(TestSet):
@@ -56,6 +61,25 @@ class Repair(Untrained):
     def training_texts(self, available: int) -> int:
         """At most how many training rows the model reads."""
         return 0
+
+    def affords(self, after: Measured, before: Measured) -> bool:
+        """On skewed data, a constant model has no gap and loses hardly any F1."""
+        keeps_learning = after.lead >= min(before.lead, before.lead / 2)
+        return keeps_learning and before.f1 - after.f1 <= self.max_f1_loss + 1e-12
+
+    def notices(self, after: Measured, before: Measured) -> bool:
+        error = float(np.linalg.norm(after.noise - before.noise))
+        return after.fall_from(before) > max(self.min_standard_errors * error, 1e-9)
+
+    def choose(self, trials: Sequence[Trial], before: Measured) -> Trial | None:
+        """The first that gives nearly all of the best fall, of those affordable and above noise."""
+        helpful = [
+            trial
+            for trial in trials
+            if self.affords(trial.measured, before) and self.notices(trial.measured, before)
+        ]
+        enough = NEARLY_ALL * max((one.measured.fall_from(before) for one in helpful), default=0)
+        return next((one for one in helpful if one.measured.fall_from(before) >= enough), None)
 
     @property
     def needs_positive(self) -> bool:

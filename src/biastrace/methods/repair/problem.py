@@ -1,4 +1,4 @@
-"""What a repair is given, what it tries, and the rule that chooses among its trials."""
+"""What a repair is given, and what it tries."""
 
 from __future__ import annotations
 
@@ -13,9 +13,8 @@ from biastrace.methods.repair.selection import Measured, Selection
 
 if TYPE_CHECKING:
     from biastrace.models.classifier import Classifier
+    from biastrace.models.families import Head
     from biastrace.models.packing import Tokens
-
-NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,26 +27,11 @@ class Trial:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Demands:
-    max_f1_loss: float
-    min_standard_errors: float
-
-    def afford(self, after: Measured, before: Measured) -> bool:
-        """On skewed data, a constant model has no gap and loses hardly any F1."""
-        keeps_learning = after.lead >= min(before.lead, before.lead / 2)
-        return keeps_learning and before.f1 - after.f1 <= self.max_f1_loss + 1e-12
-
-    def notice(self, after: Measured, before: Measured) -> bool:
-        return after.beats(before, self.min_standard_errors)
-
-
-@dataclass(frozen=True, kw_only=True)
 class Problem:
     classifier: Classifier
     selection: Selection
     training: pd.DataFrame
     """The base's training rows."""
-    demands: Demands
     seed: int
 
     @cached_property
@@ -60,8 +44,18 @@ class Problem:
 
     def measure(self) -> Measured:
         """The classifier as it now is."""
-        probabilities = self.classifier.probabilities(self.tokens)
-        return self.selection.measure(self.selection.outputs_of(probabilities))
+        scores = self.classifier.probabilities(self.tokens)
+        return self.selection.measure(scores.argmax(1), scores[:, self.selection.positive_index])
+
+    def without_each(self, heads: Sequence[Head], removed: Sequence[Head]) -> dict[Head, Measured]:
+        """The classifier without each of `heads`, as well as without `removed`."""
+        from biastrace.models.head_removal import predict_without_each
+
+        positive = self.selection.positive_index
+        predicted, scores = predict_without_each(
+            self.classifier, self.tokens, heads, removed=removed, positive=positive
+        )
+        return dict(zip(heads, map(self.selection.measure, predicted[1:], scores[1:]), strict=True))
 
     def attempt(
         self, edit: Callable[[Classifier], None], *, choice: str, settings: dict[str, Any]
@@ -73,14 +67,3 @@ class Problem:
         measured = self.measure()
         model.load_state_dict(original)
         return Trial(edit=edit, choice=choice, settings=settings, measured=measured)
-
-
-def choose(trials: Sequence[Trial], before: Measured, demands: Demands) -> Trial | None:
-    """The first that gives nearly all of the best fall, of those affordable and above noise."""
-    helpful = [
-        trial
-        for trial in trials
-        if demands.afford(trial.measured, before) and demands.notice(trial.measured, before)
-    ]
-    enough = NEARLY_ALL * max((trial.measured.fall_from(before) for trial in helpful), default=0)
-    return next((trial for trial in helpful if trial.measured.fall_from(before) >= enough), None)

@@ -11,8 +11,8 @@ import torch
 
 from biastrace.methods.base import Candidate
 from biastrace.methods.repair import Repair
-from biastrace.methods.repair.problem import Demands, Problem, Trial, choose
-from biastrace.methods.repair.selection import Selection
+from biastrace.methods.repair.problem import Problem, Trial
+from biastrace.methods.repair.selection import Measured, Selection
 from biastrace.methods.running.inputs import RunInputs, training_rows
 from biastrace.methods.running.search import Fitted
 from biastrace.methods.running.untrained_run import untrained_result
@@ -38,13 +38,10 @@ def _repair(inputs: RunInputs, base: Path, device: torch.device, candidate: Cand
         classifier=classifier,
         selection=Selection.of(method, inputs.rows, context),
         training=training_rows(inputs.rows, inputs.split_file, inputs.run, settings.max_rows),
-        demands=Demands(
-            max_f1_loss=method.max_f1_loss, min_standard_errors=method.min_standard_errors
-        ),
         seed=context.seed,
     )
     before, trials = problem.before, method.trials(problem)
-    chosen = choose(trials, before, problem.demands)
+    chosen = method.choose(trials, before)
     record = _record(method, problem, trials, chosen)
     if chosen:
         chosen.edit(classifier)
@@ -65,10 +62,11 @@ def _record(
 ) -> dict[str, Any]:
     before, selection = problem.before, problem.selection
     after = chosen.measured if chosen else before
+    choice = chosen.choice if chosen else f"changed nothing, since {_why(method, before, trials)}"
     return {
         "base": method.base,
         "changed": chosen is not None,
-        "choice": chosen.choice if chosen else f"changed nothing, since {_why(problem, trials)}",
+        "choice": choice,
         "settings": chosen.settings if chosen else {},
         "objective": selection.objective,
         "selected_on": "validation" if selection.further is None else "select_on",
@@ -86,8 +84,8 @@ def _record(
                 "settings": trial.settings,
                 "f1": trial.measured.f1,
                 "gap": trial.measured.gap,
-                "within_budget": problem.demands.afford(trial.measured, before),
-                "above_noise": problem.demands.notice(trial.measured, before),
+                "within_budget": method.affords(trial.measured, before),
+                "above_noise": method.notices(trial.measured, before),
                 "chosen": trial is chosen,
             }
             for trial in trials
@@ -95,14 +93,14 @@ def _record(
     }
 
 
-def _why(problem: Problem, trials: Sequence[Trial]) -> str:
-    if problem.before.gap <= 0:
+def _why(method: Repair, before: Measured, trials: Sequence[Trial]) -> str:
+    if before.gap <= 0:
         return "the rows that it chooses on show no gap to lower"
     if not trials:
         return "the training rows give nothing to fit it to"
-    if any(problem.demands.notice(trial.measured, problem.before) for trial in trials):
+    if any(method.notices(trial.measured, before) for trial in trials):
         return (
-            f"lowering the gap cost more than {problem.demands.max_f1_loss:g} of weighted F1, or "
+            f"lowering the gap cost more than {method.max_f1_loss:g} of weighted F1, or "
             "most of the model's lead over guessing"
         )
     return "no setting lowered the gap by more than noise"

@@ -7,7 +7,7 @@ None of their texts is reported on: validation rows that repeat a test row's tex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -17,19 +17,13 @@ from biastrace.core.errors import UserError, listing
 from biastrace.data.terms import TermMatcher, load_terms
 from biastrace.data.test_sets import load_test_set
 from biastrace.evaluation.composition import class_codes, grouped_rows
+from biastrace.evaluation.tables.term_auc import Subgroups
 from biastrace.methods.base import Context
 from biastrace.methods.repair import Repair
 from biastrace.stats.change import Scores
 from biastrace.stats.classification import Codes, Floats, accuracy_measures, confusion, defined_mean
 from biastrace.stats.fairness import GroupedRows
 from biastrace.stats.term_auc import auc_influence, term_aucs
-
-
-class Outputs(NamedTuple):
-    """A model's class, and its probability of the positive one, for each of `Selection.texts`."""
-
-    predicted: Codes
-    scores: Floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,10 +38,6 @@ class Measured:
     def fall_from(self, before: Self) -> float:
         """A gap below the chance level is no better than one at it."""
         return max(before.gap, 0) - max(self.gap, 0)
-
-    def beats(self, before: Self, standard_errors: float) -> bool:
-        error = float(np.linalg.norm(self.noise - before.noise))
-        return self.fall_from(before) > max(standard_errors * error, 1e-9)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +86,7 @@ class Selection:
 
     @property
     def objective(self) -> str:
+        """As provenance.json names it. Its name for the term gap is released, and so stays."""
         return "auc_gap" if self.matcher else "eo_excess"
 
     @property
@@ -110,17 +101,15 @@ class Selection:
     def positive_index(self) -> int:
         return self.labels.index(self.positive) if self.positive else 0
 
-    def outputs_of(self, probabilities: Floats) -> Outputs:
-        return Outputs(probabilities.argmax(1), probabilities[:, self.positive_index])
-
-    def measure(self, outputs: Outputs) -> Measured:
-        predicted = outputs.predicted[: len(self.validation)].astype(np.int64)
+    def measure(self, predicted: Codes, scores: Floats) -> Measured:
+        """From a model's class, and its probability of the positive one, for each of `texts`."""
+        predicted = predicted[: len(self.validation)].astype(np.int64)
         counts = confusion(true=self._grouped.true, predicted=predicted, classes=len(self.labels))
         measures = accuracy_measures(counts)
         f1 = float(measures["f1_weighted"])
         lead = float(measures["balanced_accuracy"]) - self._grouped.guessing
         if self.matcher:
-            scores = outputs.scores[-len(self.gap_rows) :]
+            scores = scores[-len(self.gap_rows) :]
             aucs = term_aucs(scores, positive=self._is_positive, subgroups=self._subgroups)
             *_, influence = auc_influence(
                 scores, positive=self._is_positive, subgroups=self._subgroups
@@ -143,7 +132,7 @@ class Selection:
     @cached_property
     def _subgroups(self) -> list[Codes]:
         assert self.matcher
-        return list(map(np.flatnonzero, self.matcher.mentions(self.gap_rows["text"].tolist()).T))
+        return Subgroups.find(self.gap_rows["text"].tolist(), self.matcher).rows
 
     def _require_gap(self) -> None:
         if self.validation.empty:

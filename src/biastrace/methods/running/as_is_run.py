@@ -4,7 +4,6 @@ import logging
 from functools import partial
 
 import torch
-from torch import nn
 
 from biastrace.methods.as_is import AsIs, model_labels
 from biastrace.methods.base import Candidate
@@ -30,7 +29,7 @@ def _adopt(inputs: RunInputs, device: torch.device, candidate: Candidate) -> Fit
         folder, device=device, max_length=settings.max_length, precision=settings.precision
     )
     model = classifier.model
-    final = [part for part in model.classifier.modules() if isinstance(part, nn.Linear)][-1]
+    final = classifier.final_layer
     if final.bias is not None and not final.bias.any():
         log.warning(
             "biastrace: the head of the model %s has biases of exactly 0, as a new one has. "

@@ -1,33 +1,17 @@
-"""The attention entropy of each token of some texts."""
+"""What a model makes of one text: its scores, and each token's entropy and attention."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from biastrace.core.errors import UserError
 from biastrace.models.classifier import Classifier
-from biastrace.models.entropy import EntropyMeter, token_entropy
-from biastrace.models.packing import Tokens
+from biastrace.models.entropy import token_entropy
 from biastrace.models.pretrained import read_shape
 from biastrace.settings.sources import custom_classes
-
-
-@torch.inference_mode()
-def token_entropies(
-    classifier: Classifier, texts: Sequence[Tokens]
-) -> Iterator[tuple[int, NDArray[np.float64]]]:
-    """Each text's index, with its tokens' entropies as a mean over layers."""
-    classifier.model.eval()
-    for indices, batch in classifier.batches(texts):
-        meter = EntropyMeter(batch)
-        classifier.logits(batch, meter=meter)
-        means = meter.per_token().double().mean(0).cpu().numpy()
-        yield from zip(indices, np.split(means, batch.starts[1:].tolist()), strict=True)
 
 
 @dataclass(frozen=True, kw_only=True)
