@@ -1,4 +1,4 @@
-"""Any table, however it is saved, reads as the clean one or is refused."""
+"""An ordinary table reads as the clean one however it is saved. An ambiguous one is refused."""
 
 import csv
 import gzip
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from biastrace.core.errors import UserError
@@ -109,13 +109,12 @@ def read(path):
     return read_columns(path, COLUMNS).fillna("").to_dict("records")
 
 
-def read_or_refuse(path, rows, cause):
-    """Only an ambiguity of the kind `cause` may stop the reading."""
-    try:
-        found = read(path)
-    except UserError as error:
-        found = rows if cause in str(error) else str(error)
-    assert found == rows
+def looks_unquoted(row, dialect):
+    """Whether a text that needs its quotes leaves lines that pass for whole rows without them."""
+    lines = dialect.delimiter.join(row[name] for name in dialect.order).split("\n")
+    split = [line.split(dialect.delimiter) for line in lines if line.strip()]
+    needs_quotes = "\n" in row["text"] or dialect.delimiter in row["text"]
+    return needs_quotes and all(len(cells) >= 3 and not any(cells[3:]) for cells in split)
 
 
 @examples
@@ -126,23 +125,55 @@ def test_csv_with_one_line_a_row_is_always_read(tmp_path, rows, dialect):
 
 @examples
 @given(ANY_TABLE, dialects())
-def test_what_a_csv_writer_leaves(tmp_path, rows, dialect):
-    read_or_refuse(save(tmp_path, delimited(rows, dialect), dialect.wrapping), rows, "quote")
+def test_what_a_csv_writer_leaves_is_read(tmp_path, rows, dialect):
+    assume(not any(looks_unquoted(row, dialect) for row in rows))
+    assert read(save(tmp_path, delimited(rows, dialect), dialect.wrapping)) == rows
+
+
+@examples
+@given(tables(*WESTERN), dialects(delimiter=",", quoting=csv.QUOTE_MINIMAL, order=COLUMNS))
+def test_a_text_whose_lines_are_labelled_rows_is_refused(tmp_path, rows, dialect):
+    rows = [*rows, {"text": "first,0,F\nsecond", "label": "1", "group": "M"}]
+    with pytest.raises(
+        UserError, match="a quote opens a text that runs over what look like 2 rows"
+    ):
+        read(save(tmp_path, delimited(rows, dialect), dialect.wrapping))
+
+
+@examples
+@given(tables(*WESTERN), dialects(delimiter="\t", quoting=csv.QUOTE_MINIMAL, order=COLUMNS))
+def test_a_tsv_that_has_whole_rows_with_and_without_quoting_is_refused(tmp_path, rows, dialect):
+    rows = [*rows, {"text": "one\ttwo\tthree\nfour", "label": "1", "group": "M"}]
+    with pytest.raises(UserError, match="unclear whether the quotes"):
+        read(save(tmp_path, delimited(rows, dialect), dialect.wrapping))
+
+
+@pytest.mark.xfail(strict=True, reason="It passes for an unquoted row with a trailing delimiter.")
+def test_a_tsv_row_with_a_quoted_tab_and_an_empty_last_cell_is_read(tmp_path):
+    path = save(tmp_path, b'text\tlabel\tgroup\n"a\tb"\t0\t\n', "")
+    assert read(path) == [{"text": "a\tb", "label": "0", "group": ""}]
 
 
 @examples
 @given(tables(*AWKWARD, *WESTERN, *BREAKS), dialects(encoding="cp1252", delimiter=";"))
-def test_windows_1252(tmp_path, rows, dialect):
-    path = save(tmp_path, delimited(rows, dialect), dialect.wrapping)
-    read_or_refuse(path, rows, "`encoding`")
+def test_windows_1252_is_read(tmp_path, rows, dialect):
+    assume(not any(looks_unquoted(row, dialect) for row in rows))
+    assert read(save(tmp_path, delimited(rows, dialect), dialect.wrapping)) == rows
+
+
+@examples
+@given(tables("привет", "сестра", " "), dialects(encoding="cp1251"))
+def test_another_code_page_is_refused(tmp_path, rows, dialect):
+    with pytest.raises(UserError, match=r"not UTF-8.*set `encoding`"):
+        read(save(tmp_path, delimited(rows, dialect), dialect.wrapping))
 
 
 @examples
 @given(tables(*AWKWARD, *WESTERN, *WORLD), dialects(delimiter="\t", quoting=csv.QUOTE_NONE))
-def test_tweets_in_a_tsv_without_quoting(tmp_path, rows, dialect):
+def test_tweets_in_a_tsv_without_quoting_are_read(tmp_path, rows, dialect):
     # A text that is wholly in quotes leaves the very bytes that a CSV writer leaves for another.
     rows = [{**row, "text": row["text"] + "."} for row in rows]
-    read_or_refuse(save(tmp_path, delimited(rows, dialect), dialect.wrapping), rows, "quote")
+    assert read(save(tmp_path, delimited(rows, dialect), dialect.wrapping)) == rows
 
 
 @examples
