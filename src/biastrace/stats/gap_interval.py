@@ -1,12 +1,20 @@
 """Intervals for the true size of gaps.
 
-A gap is a largest minus a smallest rate, so noise inflates it, and a plain bootstrap never covers
-a true gap of 0. The two ends are therefore built apart, both from signed differences.
+For one class and one kind of error (misses, false alarms), over the groups g that have a rate:
 
-Upper end: noise does not lower a gap on average, so the estimate is only widened by the noise of
-one signed difference, that of the pair of groups which could be furthest apart.
-Lower end: noise inflates a gap most where groups are tied. All groups that may be tied are taken to
-be, and the noise is resampled there.
+    rate[g]      the observed error rate
+    noise[g, d]  the rate in resample d minus rate[g], widened by `_with_floor`
+    error[g]     the standard deviation of noise[g] over d
+    gap          max rate − min rate; `eo` is the larger of the two kinds' gaps
+
+Noise inflates a largest minus a smallest rate, so a plain bootstrap never covers a true gap of 0.
+The two ends are therefore built apart:
+
+    low  = gap − the 97.5% quantile of inflation[d]  (see `_inflation`)
+    high = gap + Z × the deviation of signed[d]      (see `_widest_difference`)
+
+Noise does not lower a gap on average, which is why `high` needs no such correction. Both ends are
+clipped to [0, 1]. A gap without two rates is NaN, and so are its ends, and `eo` if either gap is.
 """
 
 from dataclasses import dataclass, replace
@@ -26,33 +34,35 @@ _MAY_BE_TIED = 1.25
 
 @dataclass(frozen=True)
 class GapNoise:
-    """Gaps of shape [...], with [..., draw] errors for each end of their interval."""
-
-    estimate: Floats
-    inflation: Floats
-    signed: Floats
+    estimate: Floats  # [...], the gaps
+    inflation: Floats  # [..., draw], for the lower end
+    signed: Floats  # [..., draw], for the upper end
 
     def __getitem__(self, index: object) -> Self:
         return type(self)(*(array[index] for array in vars(self).values()))
 
     def mean_over_classes(self) -> Self:
-        """Of [..., class] gaps."""
+        """Of [..., class] gaps, draw by draw. Classes without a gap are left out."""
         errors = (defined_mean(draws.swapaxes(-1, -2)) for draws in (self.inflation, self.signed))
         return type(self)(defined_mean(self.estimate), *errors)
 
     def bounds(self) -> tuple[Floats, Floats]:
-        """Of each gap by itself, over rows."""
+        """`low` and `high` of each gap by itself: over rows, and not over seeds."""
         low = self.estimate - np.quantile(self.inflation, 1 - LEVEL / 2, axis=-1)
         return np.clip(low, 0, 1), np.clip(self.estimate + Z * self.signed.std(-1), 0, 1)
 
     def spread(self) -> Spread:
-        """Of the mean of [seed] gaps, towards the upper end."""
+        """Of the mean of [seed] gaps, with `signed` as their resamples."""
         return Spread.of_draws(np.column_stack([self.estimate, self.signed]))
 
     def interval(self) -> tuple[float, float]:
-        """Of the mean of [seed] gaps, over seeds and rows."""
+        """Of the mean of [seed] gaps, over seeds and rows. With one seed it equals `bounds`.
+
+        high = mean gap + the margin of `spread`
+        low  = mean gap − mean inflation − that margin, with `inflation` as the resamples
+        """
         estimate, inflation = self.estimate.mean(), self.inflation.mean(0)
-        # The inflation is skewed, so its tail stands in for its variance.
+        # The inflation is skewed, so its variance is that of a normal with the same upper tail.
         tail = np.quantile(inflation, 1 - LEVEL / 2) - inflation.mean()
         below = Spread.of_draws(np.column_stack([self.estimate, self.inflation]))
         low = estimate - inflation.mean() - replace(below, rows=(tail / Z) ** 2).margin()
@@ -60,35 +70,49 @@ class GapNoise:
 
 
 def gap_noise(rows: GroupedRows, resampled: Counts) -> dict[str, GapNoise]:
-    """[class] `tpr_gap`, `fpr_gap` and `eo` of one run, from its resampled counts."""
-    all_rates = rows.error_rates(resampled)
+    """[class] `tpr_gap`, `fpr_gap` and `eo` of one run, from its `rows.resampled` counts.
+
+    `eo` takes `signed` from the kind with the larger `high`. Its inflation is the larger of the
+    kinds', each less its slack: how far the other kind's tied gap lies beyond this one's reach,
+    since a gap that is surely the smaller cannot inflate the larger.
+    """
+    all_rates = rows.error_rates(resampled)  # [group, kind, class, 1 + draw]
     rates = all_rates[..., :1]
     noise = _with_floor(all_rates[..., 1:] - rates, rates, rows.trials)
     error = noise.std(-1, keepdims=True)
-    gap = range_over_groups(rates)
 
+    # From here on [kind, class, 1 or draw].
+    gap = range_over_groups(rates)
+    tied_gap, inflation = _inflation(rates, noise, error)
+    signed = np.where(np.isnan(gap), np.nan, _widest_difference(rates, noise, error))
+    deviation = signed.std(-1, keepdims=True)
+
+    eo, high = gap.max(0), gap + Z * deviation
+    slack = np.maximum(0, tied_gap[::-1] - (gap + _MAY_BE_TIED * deviation))
+    eo_signed = np.where(np.isnan(eo), np.nan, np.where(high[0] >= high[1], signed[0], signed[1]))
+    eo_noise = GapNoise(eo[:, 0], (inflation - slack).max(0), eo_signed)
+    kinds = GapNoise(gap[..., 0], inflation, signed)
+    return {"tpr_gap": kinds[0], "fpr_gap": kinds[1], "eo": eo_noise}
+
+
+def _inflation(rates: Floats, noise: Floats, error: Floats) -> tuple[Floats, Floats]:
+    """The gap of the tied rates, and inflation[d] = gap(tied + noise[:, d]) − gap(tied).
+
+    Noise inflates a gap most where groups are tied, so all that may be tied are taken to be: rates
+    are clipped to the narrowest range that is within `_MAY_BE_TIED` errors of each.
+    """
     top = np.fmax.reduce(rates - _MAY_BE_TIED * error)
     bottom = np.fmin.reduce(rates + _MAY_BE_TIED * error)
     tied = np.clip(rates, np.minimum(bottom, top), top)
-    least = range_over_groups(tied)
-    inflation = range_over_groups(tied + noise) - least
-
-    signed = _widest_difference(rates, noise, error) + 0 * gap
-    deviation = signed.std(-1, keepdims=True)
-    # A kind of gap that is surely the smaller one cannot inflate the larger.
-    slack = np.maximum(0, least[::-1] - (gap + _MAY_BE_TIED * deviation))
-    reach = gap + Z * deviation
-    eo = GapNoise(
-        gap.max(0)[:, 0],
-        (inflation - slack).max(0),
-        np.where(reach[0] >= reach[1], signed[0], signed[1]) + 0 * gap.max(0),
-    )
-    kinds = GapNoise(gap[..., 0], inflation, signed)
-    return {"tpr_gap": kinds[0], "fpr_gap": kinds[1], "eo": eo}
+    gap = range_over_groups(tied)
+    return gap, range_over_groups(tied + noise) - gap
 
 
 def _with_floor(noise: Floats, rates: Floats, trials: Counts) -> Floats:
-    """A few rows that are all right never vary when resampled, though their rate is uncertain."""
+    """Adds normal noise up to a variance of p(1 − p) / trials, p = (errors + 2) / (trials + 4).
+
+    A few rows that are all right never vary when resampled, though their rate is uncertain.
+    """
     cautious = (rates * trials + 2) / (trials + 4)
     missing = cautious * (1 - cautious) / np.maximum(trials, 1) - noise.var(-1, keepdims=True)
     floored: Floats = noise + np.sqrt(np.maximum(missing, 0)) * _shared_noise(noise.shape)
@@ -97,6 +121,7 @@ def _with_floor(noise: Floats, rates: Floats, trials: Counts) -> Floats:
 
 @cache
 def _shared_noise(shape: tuple[int, ...]) -> Floats:
+    """[group, kind, class, draw], the same for every run, as the resamples are."""
     noise = random_stream("floor").standard_normal(shape)
     if shape[2] == 2:
         # With two classes, a miss of one is a false alarm of the other.
@@ -105,10 +130,13 @@ def _shared_noise(shape: tuple[int, ...]) -> Floats:
 
 
 def _widest_difference(rates: Floats, noise: Floats, error: Floats) -> Floats:
-    """The noise of the difference between the two groups that could be furthest apart."""
+    """signed[d] = noise[a, d] − noise[b, d], for the two groups that could be furthest apart.
+
+    a has the largest rate + Z × error, and b the smallest rate − Z × error. If one noisy group is
+    both, it is tried on each side against the runner-up, and the pair with the wider rates wins.
+    """
     tops, bottoms = (np.nan_to_num(sign * rates + Z * error, nan=-np.inf) for sign in (1, -1))
     groups = np.arange(len(rates)).reshape(-1, 1, 1, 1)
-    # One noisy group can reach furthest both ways, so it is tried on each side.
     top, bottom = tops.argmax(0)[None], bottoms.argmax(0)[None]
     other_top = np.where(groups == bottom, -np.inf, tops).argmax(0)[None]
     other_bottom = np.where(groups == top, -np.inf, bottoms).argmax(0)[None]
