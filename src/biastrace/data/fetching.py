@@ -7,18 +7,12 @@ from urllib.parse import unquote, urlparse
 
 from biastrace.core.errors import UserError
 from biastrace.core.files import atomic, file_sha256
-from biastrace.data.reading.options import ReadOptions
+from biastrace.data.reading.options import DETECT_ALL, ReadOptions
 from biastrace.settings.sources import FileSource
 
 
 def read_options(source: FileSource) -> ReadOptions:
-    return ReadOptions(
-        member=source.member,
-        header=source.header,
-        delimiter=source.delimiter,
-        encoding=source.encoding,
-        sheet=source.sheet,
-    )
+    return ReadOptions(**{key: getattr(source, key) for key in vars(DETECT_ALL)})
 
 
 def locate(source: FileSource, downloads: Path) -> Path:

@@ -12,6 +12,7 @@ from biastrace.core.files import read_json
 from biastrace.data.labels import find_class
 from biastrace.data.spelling import match_key
 from biastrace.methods.untrained import Untrained
+from biastrace.models.weight_names import weight_names
 from biastrace.settings.base import Text
 from biastrace.settings.sources import model_files
 
@@ -39,7 +40,7 @@ class AsIs(Untrained):
     def check_models(self, models: Mapping[str, Path]) -> None:
         folder = models["pretrained"]
         self.check_config(folder)
-        if not any(name.startswith("classifier.") for name in _weight_names(folder)):
+        if not any(name.startswith("classifier.") for name in weight_names(model_files(folder))):
             raise UserError(_NO_HEAD)
 
     def check_config(self, folder: Path) -> None:
@@ -120,23 +121,3 @@ def _key(label: str) -> str:
     key = match_key(label)
     number = key.removeprefix("label_")
     return number if number.isdecimal() else key
-
-
-def _weight_names(folder: Path) -> list[str]:
-    names: list[str] = []
-    for file in model_files(folder):
-        try:
-            if file.suffix == ".safetensors":
-                from safetensors import safe_open
-
-                with safe_open(file, "numpy") as weights:
-                    names += weights.keys()
-            elif file.suffix == ".bin":
-                import torch
-
-                names += torch.load(file, map_location="meta", weights_only=True)
-        except Exception as error:  # both libraries raise many kinds for a damaged file
-            raise UserError(
-                f"{file} cannot be read as weights. If the folder was cloned, run `git lfs pull`."
-            ) from error
-    return names

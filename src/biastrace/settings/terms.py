@@ -8,8 +8,10 @@ from biastrace.settings.base import Section, Text
 from biastrace.settings.sources import Files, FileSource
 
 
-def under_file_key(value: Any) -> Any:
-    """A bare file, named or with its own keys, stands for `{file: ...}`."""
+def words_or_file(value: Any) -> Any:
+    """A bare list stands for `{words: ...}`, and a bare file, with or without keys, for `file`."""
+    if isinstance(value, list):
+        return {"words": value}
     is_file = isinstance(value, dict) and value.keys() & {"path", "url"}
     return {"file": value} if is_file or isinstance(value, str) else value
 
@@ -26,9 +28,7 @@ class Terms(Section):
 
     @classmethod
     def expand_shorthand(cls, value: Any) -> Any:
-        if isinstance(value, list):
-            return {"words": value}
-        return under_file_key(value)
+        return words_or_file(value)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -1,12 +1,10 @@
 """Predicting the group of held-out rows, and scoring those predictions."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from biastrace.stats.classification import Floats
+from biastrace.stats.classification import Codes, Floats
 from biastrace.stats.distances import AnyFloats
 
-Codes = NDArray[np.int64]
 DRAWS = 1000
 _MOST_STEPS = 2000
 # Standardising a feature that varies less than this would blow up rounding noise.

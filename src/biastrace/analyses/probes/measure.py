@@ -14,9 +14,8 @@ from biastrace.core.parquet import read_parquet
 from biastrace.core.seeds import random_stream
 from biastrace.data.sampling import stratified_sample
 from biastrace.evaluation.arms import by_arm
-from biastrace.stats.classification import Floats
+from biastrace.stats.classification import Codes, Floats
 from biastrace.stats.probing import (
-    Codes,
     balanced_accuracy_draws,
     predict_by_class,
     predict_by_state,

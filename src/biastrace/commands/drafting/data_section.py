@@ -56,10 +56,8 @@ def data_section(found: Parts, chosen: Choices) -> Block:
     block = Block()
     has_splits = _set_source(block, found, text.name, label.name)
     block.set("text", text.name, "" if chosen.text is not None else _guessed(texts))
-    if label.is_continuous:
-        classes = _set_threshold(block, label, "" if chosen.label is not None else _guessed(labels))
-    else:
-        classes = _set_classes(block, label, "" if chosen.label is not None else _guessed(labels))
+    set_label = _set_threshold if label.is_continuous else _set_classes
+    classes = set_label(block, label, "" if chosen.label is not None else _guessed(labels))
     if chosen.group:
         _set_given_group(block, [given[name] for name in chosen.group], classes)
     else:

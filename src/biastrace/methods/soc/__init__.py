@@ -11,6 +11,7 @@ import pandas as pd
 from biastrace.core.errors import UserError
 from biastrace.methods.base import Context
 from biastrace.methods.term_list import TermListMethod
+from biastrace.models.weight_names import weight_names
 from biastrace.settings.base import Amount, Count, Whole
 from biastrace.settings.sources import ModelSource
 
@@ -45,12 +46,7 @@ class Soc(TermListMethod):
         return {"language_model": self.language_model} if self.language_model else {}
 
     def check_models(self, models: Mapping[str, Path]) -> None:
-        from safetensors import safe_open
-
-        names = []
-        for file in _sampled_from(models).glob("model*.safetensors"):
-            with safe_open(file, "numpy") as weights:
-                names += weights.keys()
+        names = weight_names(_sampled_from(models).glob("model*.safetensors"))
         if self.samples and names and not any(name.startswith(_WORD_PREDICTORS) for name in names):
             raise UserError(
                 "soc samples contexts from a masked language model, and this model has no head "

@@ -16,7 +16,7 @@ from biastrace.methods.base import Context, Method
 from biastrace.methods.swap import english_gender
 from biastrace.settings.base import Section, Text
 from biastrace.settings.sources import FileSource
-from biastrace.settings.terms import under_file_key
+from biastrace.settings.terms import words_or_file
 
 
 def _is_pair(words: Any) -> bool:
@@ -40,8 +40,7 @@ class Pairs(Section):
             for pair in value:
                 if not _is_pair(pair):
                     raise ValueError(f"{pair!r} is not two different words, such as [he, she].")
-            return {"words": value}
-        return under_file_key(value)
+        return words_or_file(value)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
