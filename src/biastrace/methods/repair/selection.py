@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from biastrace.core.errors import UserError, listing
 from biastrace.data.terms import TermMatcher, load_terms
-from biastrace.data.test_sets import load_test_set
 from biastrace.evaluation.composition import class_codes, grouped_rows
 from biastrace.evaluation.tables.term_auc import Subgroups
 from biastrace.methods.base import Context
@@ -161,6 +160,9 @@ class Selection:
 def _further_rows(method: Repair, context: Context) -> pd.DataFrame | None:
     if method.select_on is None:
         return None
+    # The readers are slow to import, and every job that loads a study imports this module.
+    from biastrace.data.test_sets import load_test_set
+
     try:
         return load_test_set(
             "select_on",
