@@ -1,0 +1,235 @@
+"""A fresh run of the archive's study writes what release 0.1.0 wrote, and both can be used.
+
+Another CPU rounds differently. With vector instructions off, weights moved by 1e-6, probabilities
+by 1e-5 and dumps by one step of half precision. The tolerances are ten times that or more.
+"""
+
+import json
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from safetensors.numpy import load_file
+
+from release.archive import RESULTS, unpack
+from release.interface import PLAIN, losses, printed_json, released
+from support import biastrace
+
+FIGURES_AND_LOGS = Path(__file__).with_name("figures_and_logs.txt").read_text().split()
+CLOCK = ["seconds", "training_hours", "prediction_hours", "hours"]
+CLOCK += ["estimated_kwh", "estimated_co2_kg"]
+KEYS = ("question", "model", "variant", "method", "set", "label", "metric", "term", "word")
+PREDICTED = re.compile("predicted|without_")
+FROM_STATES = re.compile("layer|cls_|token_|overfitting_terms|term_agreement")
+
+
+@pytest.fixture(scope="module")
+def fresh(tmp_path_factory):
+    folder = unpack(tmp_path_factory.mktemp("fresh"), inputs_only=True)
+    biastrace("run", "study.yaml", "--cores", 2, cwd=folder, env={"CUDA_VISIBLE_DEVICES": ""})
+    return folder
+
+
+@pytest.fixture(scope="module")
+def pairs(archived, fresh):
+    """For patterns, the archive's files, each with its fresh counterpart."""
+
+    def matching(*patterns):
+        files = [file for pattern in patterns for file in (archived / RESULTS).glob(pattern)]
+        assert files
+        return [(file, fresh / file.relative_to(archived)) for file in sorted(files)]
+
+    return matching
+
+
+@pytest.fixture(scope="module")
+def run_pairs(pairs):
+    """Like `pairs`, without a repair that a flipped prediction of its base led to other heads."""
+    left_out = set()
+    for old, new in pairs("runs/*/*/pruned/*/provenance.json"):
+        base = f"../../plain/{old.parent.name}/head_map.parquet"
+        choices = {read_json(file)["repair"]["choice"] for file in (old, new)}
+        if len(choices) > 1 and flipped(old.parent / base, new.parent / base):
+            left_out.add(old.parent)
+    return lambda *patterns: [
+        (old, new) for old, new in pairs(*patterns) if left_out.isdisjoint(old.parents)
+    ]
+
+
+@pytest.fixture(scope="module")
+def same_predictions(pairs):
+    """Whether all classes are the archive's, and the order of scores, which AUCs rest on."""
+    same = not any(flipped(old, new) for old, new in pairs("runs/**/*.parquet"))
+    for files in pairs("runs/**/predictions/other.parquet"):
+        old, new = (pd.read_parquet(file)["probabilities"].str[0].rank() for file in files)
+        same &= old.equals(new)
+    if not same:
+        warnings.warn(
+            "Predictions differ from the release's: tables get a loose check.", stacklevel=1
+        )
+    return same
+
+
+def read_json(file):
+    return json.loads(file.read_text())
+
+
+def read(old, new):
+    """Both tables, with the released columns that are no wall-clock times."""
+    reader = pd.read_csv if old.suffix == ".csv" else pd.read_parquet
+    before = reader(old).drop(columns=CLOCK, errors="ignore")
+    return before, reader(new)[list(before)]
+
+
+def flipped(old, new):
+    """The share of predicted classes that differ."""
+    names = [name for name in pq.read_schema(old).names if PREDICTED.match(name)]
+    before, after = (pd.read_parquet(file, columns=names).to_numpy(str) for file in (old, new))
+    return (before != after).mean() if before.size else 0
+
+
+def assert_close(before, after, tolerance, file):
+    """Numbers within the tolerance, and all else equal."""
+    assert len(before) == len(after), file
+    for name in before:
+        old, new = before[name], after[name]
+        if len(old) and isinstance(old.iloc[0], np.ndarray):
+            old, new = (pd.Series(np.concatenate(list(one)), dtype=float) for one in (old, new))
+        pd.testing.assert_series_equal(
+            new, old, rtol=0, atol=tolerance, check_index=False, obj=f"{name} of {file}"
+        )
+
+
+def in_order(frame):
+    """Terms are listed by a number, so two that nearly tie may swap."""
+    keys = ["model", "variant", "method", "seed", "term"]
+    return (
+        frame.sort_values([key for key in keys if key in frame]) if "documents" in frame else frame
+    )
+
+
+def share_near(before, after, tolerance):
+    """Of the numbers. Rows are paired by their keys, since a flip can add a verdict or drop one."""
+    keys = [name for name in before if name in KEYS]
+    old, new = (
+        one.assign(nth=one.groupby(keys, dropna=False).cumcount() if keys else 0).set_index(
+            [*keys, "nth"]
+        )
+        for one in (before, after)
+    )
+    old = old.select_dtypes(float)
+    near = np.isclose(new.reindex(old.index)[list(old)], old, atol=tolerance, equal_nan=True)
+    return near.mean() if near.size else 1
+
+
+def test_every_released_path_is_written(pairs, fresh):
+    private = re.compile(r"\..*|[0-9a-f]{16}\.json")
+    wanted = [new for old, new in pairs("**/*") if not private.fullmatch(old.name)]
+    wanted += [fresh / RESULTS / name for name in FIGURES_AND_LOGS]
+    assert [path for path in wanted if not path.exists()] == []
+
+
+def test_parquet_files_keep_their_columns_types_facts_and_version(pairs):
+    for files in pairs("**/*.parquet"):
+        old, new = map(pq.read_schema, files)
+        columns = [[(field.name, field.type) for field in schema] for schema in (old, new)]
+        assert columns[1][: len(old)] == columns[0], files[1]
+        assert new.metadata[b"biastrace.format_version"] == b"1", files[1]
+        facts = (json.loads(schema.metadata[b"biastrace.facts"]) for schema in (old, new))
+        assert losses(*facts, tolerance=1e-3) == [], files[1]
+
+
+def test_csv_and_benchmark_files_keep_their_columns(pairs):
+    for files in pairs("tables/*.csv", "benchmarks/**/*.tsv"):
+        old, new = (re.split("[,\t]", file.read_text().splitlines()[0]) for file in files)
+        assert new[: len(old)] == old, files[1]
+
+
+def test_provenance_keeps_its_keys_and_settings(run_pairs):
+    settled = ["model", "variant", "method", "seed", "settings", "pretrained", "helper_models"]
+    settled += ["synthetic_data", "training_rows", "device", "precision"]
+    for files in run_pairs("runs/**/provenance.json"):
+        old, new = map(read_json, files)
+        assert losses(old, new, tolerance=None) == [], files[1]
+        assert losses({key: old[key] for key in settled if key in old}, new) == [], files[1]
+
+
+def test_rows_and_splits_are_the_same(pairs):
+    for old, new in pairs("data/**/*.parquet", "splits/**/*.parquet"):
+        assert_close(*read(old, new), 0, new)
+
+
+def test_weights_are_the_same(run_pairs):
+    for files in run_pairs("runs/**/model.safetensors", "runs/**/weights.npz"):
+        old, new = (dict(np.load(f)) if f.suffix == ".npz" else load_file(f) for f in files)
+        for name, values in old.items():
+            if values.dtype.kind != "f":
+                assert np.array_equal(new[name], values), (name, files[1])
+            # A key's bias changes no attention, so Adam moves it by rounding errors alone.
+            elif not name.endswith("key.bias"):
+                np.testing.assert_allclose(new[name], values, atol=1e-4, err_msg=str(files[1]))
+    for files in run_pairs("runs/**/checkpoint/config.json"):
+        old, new = map(read_json, files)
+        assert (new["id2label"], new["architectures"]) == (old["id2label"], old["architectures"])
+
+
+@pytest.mark.parametrize(
+    ("name", "tolerance"),
+    [
+        ("predictions/*", 5e-4),
+        ("history", 1e-4),
+        ("hidden", 2e-2),
+        ("attention", 3e-3),
+        ("ablation", 0),
+        ("head_map", 0),
+    ],
+)
+def test_a_runs_numbers_are_the_same(run_pairs, name, tolerance):
+    for old, new in run_pairs(f"runs/**/{name}.parquet"):
+        before, after = read(old, new)
+        kept = [column for column in before if not PREDICTED.match(column)]
+        assert_close(before[kept], after[kept], tolerance, new)
+
+
+def test_at_most_borderline_predictions_flip(run_pairs):
+    assert [new for old, new in run_pairs("runs/**/*.parquet") if flipped(old, new) > 0.02] == []
+
+
+def test_tables_and_verdicts_are_the_same(pairs, same_predictions):
+    """After a flipped prediction, three quarters of a table's numbers must be within 0.05."""
+    # In these one flip can change the rows, or a choice that all their numbers rest on.
+    fragile = ("errors", "flags", "recommendation", "repairs")
+    for old, new in pairs("tables/*.parquet", "tables/*.csv"):
+        before, after = map(in_order, read(old, new))
+        if same_predictions:
+            tolerance = 1e-3 if FROM_STATES.search(old.stem) else 1e-6
+            assert_close(before, after, 1e-4 if old.stem == "verdicts" else tolerance, new)
+        elif old.suffix == ".parquet" and old.stem not in fragile:
+            assert share_near(before, after, 0.05) >= 0.75, new
+    for old, new in pairs("tables/table2.md", "tables/table2.tex"):
+        assert new.read_text() == old.read_text() or not same_predictions
+
+
+@pytest.mark.parametrize(
+    ("origin", "run"),
+    [("archived", RESULTS / "runs/tiny/imbalanced/pruned/seed0"), ("fresh", PLAIN)],
+)
+def test_a_run_is_exported(request, tmp_path, origin, run):
+    folder = request.getfixturevalue(origin)
+    biastrace("export", run, tmp_path, cwd=folder)
+    names = {"README.md", "config.json", "tokenizer.json", "tokenizer_config.json"}
+    assert names <= {file.name for file in tmp_path.iterdir()}
+    assert "nurse" in (tmp_path / "README.md").read_text()
+    old, new = (
+        load_file(one / "model.safetensors") for one in (folder / run / "checkpoint", tmp_path)
+    )
+    assert all(np.array_equal(new[name], values) for name, values in old.items())
+
+
+def test_a_fresh_checkpoint_is_explained_as_the_released_one(fresh):
+    old = released()["json"]["explain"]
+    assert losses(old, printed_json("explain", fresh), tolerance=1e-3) == []
