@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run setup test test-slurm bench reference lint lock
+.PHONY: run setup test test-slurm bench reference golden lint lock
 
 run: $(READY)
 	$(BIN)/biastrace run config.yaml
@@ -27,10 +27,15 @@ bench: $(READY)
 reference: $(READY)
 	$(BIN)/python tools/study_reference.py
 
+# After raising a recipe version, or adding a method or an analysis.
+golden: $(READY)
+	$(BIN)/python tests/golden.py
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 	$(BIN)/snakemake --lint
 
 # After changing a dependency: install it into .venv, then record what is there.

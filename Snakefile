@@ -7,36 +7,28 @@ min_version("9.27")
 
 include: "rules/common.smk"
 include: "rules/resources.smk"
-include: "rules/warm.smk"
-include: "rules/data.smk"
-include: "rules/train.smk"
-include: "rules/predict.smk"
-include: "rules/baselines.smk"
-include: "rules/score.smk"
-include: "rules/analyse.smk"
-include: "rules/report.smk"
+include: "rules/steps.smk"
 
 
 rule all:
     default_target: True
     input:
         f"{ROOT}/report.html",
-        plan.tables("csv"),
+        schedule.target("report"),
 
 
 rule training_only:
     input:
-        plan.run_files("provenance.json"),
+        schedule.target("provenance"),
 
 
 rule tables_only:
     input:
-        plan.tables("csv"),
+        schedule.target("csv"),
 
 
 onstart:
     start()
-    start_jobs_warm()
 
 
 onsuccess:

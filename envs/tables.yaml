@@ -12,6 +12,7 @@ dependencies:
       - numpy==2.4.6
       - openpyxl==3.1.5
       - pandas==3.1.2
+      - psutil==7.2.2
       - pyarrow==27.0.0
       - pydantic==2.14.4
       - PyYAML==6.0.5

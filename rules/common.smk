@@ -1,138 +1,101 @@
-"""Loads the study, and connects rules to scripts."""
+"""Loads the study, finds out which of its jobs must run, and speaks to the user around them."""
 
-import json
 import os
-import re
 import sys
 import time
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 
+import yaml
 from snakemake.utils import update_config
 
-from biastrace.core.errors import UserError
-from biastrace.settings.base import NAME_PATTERN
+from biastrace.core.errors import ERROR_PREFIX, UserError
+from biastrace.core.files import remove
 from biastrace.study.loading import parse_study, read_study_file
-from biastrace.workflow.code_hash import PACKAGE
-from biastrace.workflow.history import remember_finish, remember_start, require_records_for_changes
-from biastrace.workflow.job import ERROR_PREFIX
-from biastrace.workflow.plan import Plan
-from biastrace.workflow.preflight import (
-    failure_messages,
-    preflight,
-    remove_outdated_summaries,
-)
-from biastrace.workflow.resources import books_gpu
+from biastrace.workflow.history import remember_start
+from biastrace.workflow.preflight import failure_messages, preflight, remove_outdated_summaries
+from biastrace.workflow.schedule import Schedule, plan_variable
+from biastrace.workflow.shipped import DEFAULT_STUDY
+from biastrace.workflow.warm_start import FOLDER_VARIABLE, allow_warm_starts
 
-HOME = Path(str(workflow.basedir))
 STARTED = time.time()
-VERSION = version("biastrace")
 
 
 @contextmanager
 def one_message():
     try:
         yield
-    except UserError as error:
+    except (UserError, OSError) as error:
         sys.exit(f"{ERROR_PREFIX}{error}")
 
 
-def load_plan():
-    if not workflow.is_main_process:
-        return Plan.thaw(config, HOME / "scripts")
+def as_written(given, loose, strict):
+    """Snakemake's reader turns a label `no` into False. What nothing has overridden is read anew."""
+    if given == loose:
+        return strict
+    if not all(isinstance(one, dict) for one in (given, loose, strict)):
+        return given
+    return {
+        key: as_written(value, loose[key], strict[key]) if key in loose and key in strict else value
+        for key, value in given.items()
+    }
+
+
+def load_study():
     # No `configfile:` directive, because that would merge config.yaml into every other study.
-    files = workflow.overwrite_configfiles or [HOME / "config.yaml"]
-    # Nor Snakemake's `config`, whose YAML reader turns a label `no` into False.
-    content = {}
-    for layer in [*(read_study_file(Path(file)) for file in files), workflow.config_settings.config]:
-        update_config(content, layer)
-    study = parse_study(content, ", ".join(os.path.relpath(file) for file in files))
-    loaded = Plan(study, HOME / "scripts")
-    # The workflow learns its own options only after this file is read.
-    if not {"--forceall", "-F"} & set(sys.argv):
-        require_records_for_changes(loaded)
-    return loaded
+    if not workflow.configfiles and not config.keys() >= {"name", "data", "models"}:
+        content = read_study_file(DEFAULT_STUDY)
+        update_config(content, config)
+        return parse_study(content, DEFAULT_STUDY.name)
+    loose, strict, names = {}, {}, []
+    for file in map(Path, workflow.configfiles):
+        # In a module, some are the other workflow's own.
+        if (content := yaml.safe_load(file.read_bytes())).keys() <= config.keys():
+            update_config(loose, content)
+            update_config(strict, read_study_file(file))
+            names.append(file.name)
+    return parse_study(as_written(config, loose, strict), ", ".join(names) or "config")
 
 
-with one_message():
-    plan = load_plan()
-
-ROOT = plan.root
-ROWS = f"{ROOT}/data/rows.parquet"
-RUN_NAME = "{model}/{variant}/{method}/seed{seed}"
-RUN = f"{ROOT}/runs/{RUN_NAME}"
-LOGS = f"{ROOT}/logs"
-BENCHMARKS = f"{ROOT}/benchmarks"
-
-# Through the environment, so that moving the installation reruns nothing.
-in_conda = "conda" in {method.name.lower() for method in workflow.deployment_settings.deployment_method}
-os.environ.update(
-    BIASTRACE_PYTHON="python" if in_conda else sys.executable,
-    BIASTRACE_LAUNCH=str(plan.scripts / "launch.py"),
-)
-# `exec` lets SIGTERM reach the script; stdin has no limit on length and needs no quoting.
-# Give `spec` as a function, or Snakemake takes a `{word}` in the study for a wildcard.
-JOB = """exec "$BIASTRACE_PYTHON" -P "$BIASTRACE_LAUNCH" {log:q} <<'JOB'
-{params.spec}
-{params.call}
-JOB"""
+# A job on a cluster reads this file again, and inherits the schedule that it belongs to.
+PLAN_VARIABLE = plan_variable(workflow.configfiles)
+if PLAN_VARIABLE in os.environ:
+    schedule = Schedule.thaw(Path(os.environ[PLAN_VARIABLE]))
+    os.environ.pop(FOLDER_VARIABLE, None)
+else:
+    with one_message():
+        schedule, replacements = Schedule.survey(load_study())
+        os.environ[PLAN_VARIABLE] = str(schedule.freeze())
+    for line in replacements:
+        print(f"biastrace: {line}", file=sys.stderr)
 
 
-def call(wildcards, input, output, threads, resources):
-    """What a job needs to know besides its spec. Snakemake reruns nothing for a change here."""
-
-    def named(files):
-        return {
-            name: [str(paths)] if isinstance(paths, str) else list(map(str, paths))
-            for name, paths in files.items()
-        }
-
-    return json.dumps(
-        {
-            "inputs": named(input),
-            "outputs": named(output),
-            "threads": threads,
-            "gpu": books_gpu(dict(resources.items())),
-            "model_job": "local_gpus" in resources.keys(),
-            "downloads": str(plan.study.downloads),
-            "package": str(PACKAGE),
-            "version": VERSION,
-        }
-    )
+envvars:
+    PLAN_VARIABLE,
 
 
-def one_of(names):
-    return "|".join(map(re.escape, names)) or "(?!)"
-
-
-wildcard_constraints:
-    model=NAME_PATTERN,
-    variant="original|balanced|imbalanced",
-    method=one_of(plan.study.methods),
-    seed=r"\d+",
-    set=one_of(plan.study.test_sets),
+plan = schedule.plan
+ROOT = str(plan.root)
+PENDING = [task for task in schedule.tasks.values() if task.name in schedule.pending]
 
 
 def start():
-    pending = {str(file) for job in workflow.dag.needrun_jobs() for file in job.output}
     with one_message():
-        for note in preflight(plan, pending):
+        for note in preflight(plan, PENDING):
             print(f"biastrace: {note}", file=sys.stderr)
-    remove_outdated_summaries(plan, pending)
-    remember_start(plan, from_scratch=ROWS in pending)
-    # A cluster job reads the config files when it starts. Hand it a copy that cannot change.
-    workflow.config_settings.configfiles = [plan.freeze()]
+    current = {path for path, task in schedule.writers.items() if task.name not in schedule.pending}
+    remove_outdated_summaries(plan.root, current)
+    remember_start(plan.study)
+    for earlier in set(schedule.flags.parent.iterdir()) - {schedule.flags}:
+        remove(earlier)
+    allow_warm_starts()
 
 
 def announce_report():
-    # After a partial target, a report on disk may be that of an earlier study.
-    if any(job.name == "report_page" for job in workflow.dag.jobs):
-        remember_finish(plan)
+    if (plan.root / "report.html").exists():
         print(f"biastrace: the report is {ROOT}/report.html", file=sys.stderr)
 
 
 def repeat_errors():
-    logs = [str(log) for job in workflow.dag.needrun_jobs() for log in job.log]
-    for message in failure_messages(logs, STARTED):
+    for message in failure_messages([f"{ROOT}/logs/{name}.log" for name in schedule.tasks], STARTED):
         print(message, file=sys.stderr)

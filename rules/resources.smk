@@ -1,70 +1,76 @@
 """What jobs ask a scheduler for. Where they run is set in slurm/config.yaml."""
 
 import warnings
+from functools import cache
 
 from biastrace.workflow import resources as estimate
+from biastrace.workflow.steps import STEPS
 from biastrace.workflow.workload import model_work
 
 # Snakemake's own default resources cause this while it plans; it is harmless.
 warnings.filterwarnings("ignore", "coroutine .*_predicated_size_files.* was never awaited")
 
-# Without a scheduler, start no more model jobs than the machine has GPUs.
-if workflow.is_main_process:
-    if gpus := estimate.local_gpu_count(os.environ.get("CUDA_VISIBLE_DEVICES")):
-        if "local_gpus" not in workflow.global_resources:
-            workflow.register_resource("local_gpus", gpus)
+
+def task_of(rule, wildcards):
+    return schedule.tasks[STEPS[rule].name.format(**dict(wildcards.items()))]
 
 
-def model_threads(rule):
+@cache
+def books_gpu(rule):
+    """One resource cannot see another, so this is read in the profile. Without one, it does."""
+    folder = os.environ.get("BIASTRACE_PROFILE") or os.environ.get("SNAKEMAKE_PROFILE", "slurm")
+    file = Path(folder, "config.yaml")
+    if not file.is_file():
+        return True
+    profile = yaml.safe_load(file.read_bytes()) or {}
+    booked = profile.get("set-resources")
+    return not isinstance(booked, dict) or estimate.books_gpu(booked.get(rule, {}))
+
+
+def threads_of(rule):
     def threads(wildcards):
-        work = model_work(plan, rule, dict(wildcards.items()))
+        work = STEPS[rule].kind == "model" and model_work(plan, task_of(rule, wildcards))
         return work.threads if work else 1
 
     return threads
-
-
-def gpu_is_booked(rule, wildcards, **context):
-    """One resource cannot see another, so evaluate what the profile set for the rule."""
-    asked = workflow.get_rule(rule).resources
-    context.update(rulename=rule, async_run=workflow.async_run)
-    names = [name for name in ("gpu", "gres") if name in asked]
-    return estimate.books_gpu({n: asked[n].evaluate(wildcards, **context).value for n in names})
 
 
 def model_resources(rule):
     """Snakemake asks again once a job's inputs exist, so the early answers are placeholders."""
 
     def mem_mb(wildcards, attempt):
-        work = model_work(plan, rule, dict(wildcards.items()))
+        work = model_work(plan, task_of(rule, wildcards))
         return work.memory_mb(attempt) if work else 4000
 
-    def runtime(wildcards, input, threads, attempt):
-        work = model_work(plan, rule, dict(wildcards.items()))
-        if not work:
-            return 60
-        gpu = gpu_is_booked(rule, wildcards, input=input, attempt=attempt, threads=threads)
-        return work.minutes(attempt, gpu=gpu, threads=threads)
+    def runtime(wildcards, threads, attempt):
+        work = model_work(plan, task_of(rule, wildcards))
+        return work.minutes(attempt, gpu=books_gpu(rule), threads=threads) if work else 60
 
-    def local_gpus(wildcards):
-        # A login node's own GPUs must not limit the cluster's jobs.
-        return int(workflow.local_exec)
-
-    return {"mem_mb": mem_mb, "runtime": runtime, "local_gpus": local_gpus}
+    # `biastrace run` limits this one on a machine without a scheduler.
+    return {"mem_mb": mem_mb, "runtime": runtime, "local_gpus": 1}
 
 
-def table_minutes(wildcards, input, attempt):
-    return estimate.table_minutes(sum(estimate.sizes_mb(input).values()), attempt)
+def table_resources(rule):
+    def sizes_mb(wildcards):
+        task = task_of(rule, wildcards)
+        files = [plan.root / path for path in task.reads]
+        if STEPS[rule].kind == "raw_data":
+            sources = plan.study.data.files if rule == "rows" else task.settings["test_set"].path
+            files += [Path(one.path) for one in sources if one.path]
+            files += plan.study.downloads.glob("*")
+        return estimate.sizes_mb(files)
+
+    def mem_mb(wildcards, attempt):
+        if STEPS[rule].kind == "streaming":
+            return estimate.streaming_memory_mb(sizes_mb(wildcards), attempt)
+        return estimate.table_memory_mb(sum(sizes_mb(wildcards).values()), attempt)
+
+    def runtime(wildcards, attempt):
+        return estimate.table_minutes(sum(sizes_mb(wildcards).values()), attempt)
+
+    return {"mem_mb": mem_mb, "runtime": runtime}
 
 
-def whole_input_memory(wildcards, input, attempt):
-    return estimate.table_memory_mb(sum(estimate.sizes_mb(input).values()), attempt)
-
-
-def streaming_memory(wildcards, input, attempt):
-    return estimate.streaming_memory_mb(estimate.sizes_mb(input), attempt)
-
-
-def raw_data_memory(wildcards, attempt):
-    sources = plan.study.test_sets[wildcards.set].path if wildcards else plan.study.data.files
-    files = [*plan.local_files(sources), *map(str, plan.study.downloads.glob("*"))]
-    return estimate.table_memory_mb(sum(estimate.sizes_mb(files).values()), attempt)
+def resources_of(rule):
+    kinds = {"local": lambda rule: {}, "model": model_resources}
+    return kinds.get(STEPS[rule].kind, table_resources)(rule)

@@ -9,7 +9,7 @@ def main(job: Job) -> None:
     assert isinstance(analysis, DataAnalysis)
     given = DataInput(
         rows=read_parquet(job.inputs["rows"]),
-        settings=job.settings,
+        settings=job.settings["analysis"],
         first_model=job.inputs["first_model"],
         downloads=job.downloads,
     )

@@ -5,7 +5,9 @@ from biastrace.workflow.model_job import trained_classifier
 
 
 def main(job: Job) -> None:
-    rows = read_parquet(job.inputs["rows"]).merge(read_parquet(job.inputs["probe"]), on="row_id")
+    rows = read_parquet(job.inputs["rows"]).merge(
+        read_parquet(job.inputs["dumped_rows"]), on="row_id"
+    )
     with trained_classifier(job) as classifier:
         write_dumps(
             classifier, rows, hidden=job.outputs["hidden"], attention=job.outputs["attention"]

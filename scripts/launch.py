@@ -1,4 +1,4 @@
-"""Starts one job: `launch.py LOG`, with its spec and its files as two JSON lines on stdin."""
+"""Starts one job: `launch.py LOG`, with its files and settings as JSON on stdin."""
 
 import gc
 import importlib.util
@@ -30,37 +30,27 @@ def load_main(script: Path) -> Any:
     return main
 
 
-def launch(spec: dict[str, Any], call: dict[str, Any], log: str) -> int:
+def launch(call: dict[str, Any], log: str) -> int:
     os.environ["RAYON_NUM_THREADS"] = str(call["threads"])
     kind = None
-    if spec["script"] != "fetch_model":
+    if call["script"] != "fetch_model":
         os.environ["HF_HUB_OFFLINE"] = "1"
-        kind = "model" if call.get("model_job") else "table"
+        kind = "model" if call["model_job"] else "table"
     import_library(Path(call["package"]))
     from biastrace.workflow.warm_start import run_warm
 
-    status = run_warm(__file__, [spec, call, log], kind=kind)
-    return run(spec, call, log) if status is None else status
+    status = run_warm(__file__, [call, log], kind=kind)
+    return run(call, log) if status is None else status
 
 
-def run(spec: dict[str, Any], call: dict[str, Any], log: str) -> int:
+def run(call: dict[str, Any], log: str) -> int:
     """The job itself, in this process or in a warm server's worker."""
     import_library(Path(call["package"]))
-    from biastrace.workflow.job import Files, Job, run_logged
+    from biastrace.workflow.job import perform, run_logged
 
-    job = Job(
-        settings=spec["settings"],
-        code=spec["code"],
-        inputs=Files(call["inputs"]),
-        outputs=Files(call["outputs"]),
-        threads=call["threads"],
-        gpu_requested=call["gpu"],
-        downloads=Path(call["downloads"]),
-        version=call["version"],
-    )
-    script = Path(__file__).with_name(f"{spec['script']}.py")
-    return run_logged(lambda: load_main(script)(job), Path(log))
+    script = Path(__file__).with_name(f"{call['script']}.py")
+    return run_logged(lambda: perform(call, lambda job: load_main(script)(job)), Path(log))
 
 
 if __name__ == "__main__":
-    sys.exit(launch(json.loads(input()), json.loads(input()), sys.argv[1]))
+    sys.exit(launch(json.loads(input()), sys.argv[1]))

@@ -8,7 +8,7 @@ from biastrace.workflow.model_job import trained_classifier
 
 
 def main(job: Job) -> None:
-    output, settings = job.outputs["measured"], job.settings
+    output, settings = job.outputs["measured"], job.settings | job.settings["analysis"]
     analysis = load_analysis(output.stem)
     assert isinstance(analysis, Analysis)
     assert analysis.measure is not None

@@ -5,5 +5,5 @@ from biastrace.workflow.job import Job
 
 def main(job: Job) -> None:
     rows = read_parquet(job.inputs["rows"], ["row_id", "label", "group", "split"])
-    probe = sample_of_split(rows, "test", job.settings["probe_rows"])
-    write_parquet(probe[["row_id"]], job.outputs["probe"])
+    sample = sample_of_split(rows, "test", job.settings["probe_rows"])
+    write_parquet(sample[["row_id"]], job.outputs["dumped_rows"])

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 from biastrace.evaluation.tables.records import (
     cost_table,
     data_statistics,
@@ -14,7 +12,7 @@ from biastrace.workflow.summary_job import classes_of, write_declared
 def main(job: Job) -> None:
     inputs, (_, positive) = job.inputs, classes_of(job)
     provenance = inputs.all("provenance")
-    benchmarks = [Path(path) for path in job.settings["benchmarks"]]
+    benchmarks = [job.root / path for path in job.settings["benchmarks"]]
     tables = {
         "cost": cost_table(provenance, benchmarks, Cost(**job.settings["cost"])),
         "grid": grid_table(provenance),

@@ -1,15 +1,19 @@
+from biastrace.core.files import write_json
 from biastrace.core.tables import read_tables
 from biastrace.report.page import write_report
 from biastrace.study.schema import Study
+from biastrace.workflow.history import settings_as_text
 from biastrace.workflow.job import Job
 
 
 def main(job: Job) -> None:
+    study = Study.model_validate_json(job.settings["study"])
     write_report(
         job.outputs["report"],
-        study=Study.model_validate_json(job.settings["study"]),
+        study=study,
         rows_file=job.inputs["rows"],
         tables=read_tables(job.inputs.all("tables")),
         figures=job.inputs["figures"],
         provenance=job.inputs.all("provenance"),
     )
+    write_json(settings_as_text(study), job.outputs["study"])

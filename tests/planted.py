@@ -52,7 +52,6 @@ def _train(folder, model_folder, run, data, method, settings):
         models={"pretrained": folder / "pretrained"},
         method=load_method(method).run_settings(),
         settings=settings,
-        code="1",
         version="0",
     )
     train_run(inputs, CPU)

@@ -1,12 +1,10 @@
 """A study's summaries, made by its own scripts from predictions that a test invents."""
 
-import json
-import runpy
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+from pydantic_core import to_jsonable_python
 
 from biastrace.core.files import write_json
 from biastrace.core.parquet import read_parquet, write_parquet
@@ -14,7 +12,8 @@ from biastrace.models.predictions import write_predictions
 from biastrace.study.schema import Study
 from biastrace.workflow.job import Files, Job
 from biastrace.workflow.plan import Plan
-from support import REPOSITORY
+from biastrace.workflow.tasks import tasks_of
+from in_process import script_of
 
 
 def make_rows(labels, groups, each):
@@ -41,8 +40,8 @@ class SimulatedStudy:
         """`predict(run)` gives every row's class."""
         content = {"name": "simulated", "output": str(folder), "models": {"m": "m"}, "analyses": []}
         content["data"] = {"synthetic": {}, "group": "group"}
-        self.plan = Plan(Study.model_validate(content | settings), REPOSITORY / "scripts")
-        self.root, labels = Path(self.plan.root), sorted(set(rows["label"]))
+        self.plan = Plan(Study.model_validate(content | settings))
+        self.root, labels = self.plan.root, sorted(set(rows["label"]))
         facts = {"labels": labels, "splits": rows["split"].value_counts().to_dict(), "dropped": {}}
         facts |= {"synthetic": False, "texts_in_several_splits": 0, "revision": None}
         write_parquet(rows, self.root / "data/rows.parquet", facts)
@@ -59,37 +58,31 @@ class SimulatedStudy:
             record |= {"versions": {}, "training_seconds": 1}
             write_json(record, self.root / run.folder / "provenance.json")
 
-    def _job(self, spec, **outputs):
-        plan, spec = self.plan, json.loads(spec)
-        inputs = {
-            "rows": [self.root / "data/rows.parquet"],
-            "predictions": plan.predictions(),
-            "provenance": plan.run_files("provenance.json"),
-            "metrics": plan.tables_named("metrics"),
-            "tables": [table for table in plan.tables() if Path(table).exists()],
-            "figures": [self.root / "figures"],
-        }
-        outputs = {name: [self.root / path] for name, path in outputs.items()}
-        outputs["parquet"] = plan.tables(of_rule=spec["script"])
-        files = {"inputs": Files(inputs), "outputs": Files(outputs), "downloads": self.root}
-        job = Job(
-            settings=spec["settings"], code="", threads=1, gpu_requested=False, version="0", **files
-        )
-        runpy.run_path(str(plan.scripts / f"{spec['script']}.py"))["main"](job)
+    def _run(self, *names):
+        tasks = tasks_of(self.plan)
+        for task in map(tasks.get, names):
+            written = {
+                name: [path for path in paths if (self.root / path).exists()]
+                for name, paths in task.inputs.items()
+            }
+            job = Job(
+                root=self.root,
+                settings=to_jsonable_python(task.settings),
+                inputs=Files(self.root, written),
+                outputs=Files(self.root, task.outputs),
+                recipes={},
+                threads=1,
+                gpu_requested=False,
+                version="0",
+            )
+            script_of(task)(job)
 
     def judge(self):
-        self._job(self.plan.verdicts_spec())
+        self._run("verdicts")
         return self
 
     def report(self):
-        plan = self.plan
-        self._job(plan.summary_of_runs_spec("metrics"))
-        compare = plan.summary_of_runs_spec("compare", against=plan.study.rivals)
-        self._job(compare, markdown="tables/table2.md", latex="tables/table2.tex")
-        self._job(plan.records_spec())
-        self.judge()
-        self._job(plan.spec("figures"), figures="figures")
-        self._job(plan.report_spec(), report="report.html")
+        self._run("metrics", "compare", "records", "verdicts", "figures", "report")
         return self.root / "report.html"
 
     def table(self, name):

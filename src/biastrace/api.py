@@ -35,9 +35,11 @@ def score(
         raise UserError("terms: give a list of terms, not one text.")
     given = {"label": label, "predicted": predicted, "scores": scores, "text": text}
     _require_one_order([data, *given.values(), group])
-    columns = {key: _column(data, own, key) for key, own in given.items() if own is not None}
-    groups = [_column(data, own, "group") for own in _group_columns(data, group)]
-    for key, values in [*columns.items(), *(("group", own) for own in groups)]:
+    columns = {
+        key: _column(data, column, key) for key, column in given.items() if column is not None
+    }
+    groups = [_column(data, column, "group") for column in _group_columns(data, group)]
+    for key, values in [*columns.items(), *(("group", column) for column in groups)]:
         if len(values) != len(columns["label"]):
             raise UserError(
                 f"{key} has {len(values):,} values, and label {len(columns['label']):,}."
@@ -56,7 +58,7 @@ def score(
 
 def _require_one_order(given: list[Any]) -> None:
     """Pairing by position and by index would differ, and neither is surely what is meant."""
-    indexes = [own.index for own in given if isinstance(own, pd.Series | pd.DataFrame)]
+    indexes = [one.index for one in given if isinstance(one, pd.Series | pd.DataFrame)]
     for index in indexes[1:]:
         if not index.equals(indexes[0]) and set(index) == set(indexes[0]):
             raise UserError(

@@ -2,20 +2,16 @@
 
 import io
 import json
-import os
 import shutil
 import sys
-from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from biastrace.core.errors import UserError, suggest
-from biastrace.workflow.job import ERROR_PREFIX
-from biastrace.workflow.shipped import SLURM_PROFILE, SNAKEFILE, shipped_studies
-
-OWN_PROFILE = Path("slurm/config.yaml")
+from biastrace.commands.run import find_study, run_study
+from biastrace.core.errors import ERROR_PREFIX, UserError
+from biastrace.workflow.shipped import SITE_PROFILE, SLURM_PROFILE
 
 app = typer.Typer(
     help="Measure and locate bias in fine-tuned text classifiers.",
@@ -26,62 +22,13 @@ app = typer.Typer(
 )
 
 
-def find_study(name: str) -> Path:
-    if Path(name).is_file():
-        return Path(name)
-    shipped = shipped_studies()
-    if name not in shipped:
-        raise UserError(
-            f"{name} is neither a study file nor a shipped study. {suggest(name, shipped)}"
-        )
-    return shipped[name]
-
-
-def split_study(arguments: list[str]) -> tuple[str, list[str]]:
-    """The study's name, and the options for Snakemake."""
-    if arguments and not arguments[0].startswith("-"):
-        return arguments[0], arguments[1:]
-    # Snakemake would take a study after an option for a target, and plan the default study.
-    for before, argument in pairwise(arguments):
-        is_study = argument.endswith((".yaml", ".yml")) or argument in shipped_studies()
-        is_value = before.startswith("--") and ("config" in before or "profile" in before)
-        if is_study and not is_value and not argument.startswith("-"):
-            raise UserError(f"Name the study before the options: biastrace run {argument} ...")
-    return "default", arguments
-
-
-def snakemake_arguments(study: Path, options: list[str]) -> list[str]:
-    """Use all cores unless told otherwise, and the shipped `slurm` profile unless one is here."""
-    options = [
-        part
-        for option in options
-        for part in (option.split("=", 1) if option.startswith("--profile=") else [option])
-    ]
-    for index, option in enumerate(options[1:], 1):
-        if (options[index - 1], option) == ("--profile", "slurm") and not OWN_PROFILE.is_file():
-            options[index] = str(SLURM_PROFILE)
-    sized = any(
-        option.startswith(("--cores", "--jobs", "--profile", "--executor", "-c", "-j", "-e"))
-        for option in options
-    )
-    cores = [] if sized or "SNAKEMAKE_PROFILE" in os.environ else ["--cores", "all"]
-    # --snakefile comes last of ours, so that a target after it is not taken for a config file.
-    return ["--configfile", str(study.absolute()), *cores, "--snakefile", str(SNAKEFILE), *options]
-
-
 @app.command(
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
     options_metavar="[STUDY] [SNAKEMAKE OPTIONS]",
 )
 def run(context: typer.Context) -> None:
     """Run a study: a file, a shipped study's name, or else the default study."""
-    from biastrace.study.loading import read_study_file
-
-    name, options = split_study(context.args)
-    study = find_study(name)
-    read_study_file(study)
-    command = [sys.executable, "-m", "snakemake", *snakemake_arguments(study, options)]
-    os.execv(sys.executable, command)
+    run_study(context.args)
 
 
 def _option(meaning: str, metavar: str = "COLUMN") -> Any:
@@ -228,14 +175,16 @@ def export(
 @app.command()
 def profile() -> None:
     """Copy the SLURM profile to ./slurm, to set your site's account and partitions in it."""
-    if OWN_PROFILE.exists():
-        raise UserError(f"{OWN_PROFILE.absolute()} exists already. Edit it, or move it away first.")
+    if SITE_PROFILE.exists():
+        raise UserError(
+            f"{SITE_PROFILE.absolute()} exists already. Edit it, or move it away first."
+        )
     try:
-        OWN_PROFILE.parent.mkdir(exist_ok=True)
-        shutil.copyfile(SLURM_PROFILE / OWN_PROFILE.name, OWN_PROFILE)
+        SITE_PROFILE.parent.mkdir(exist_ok=True)
+        shutil.copyfile(SLURM_PROFILE / SITE_PROFILE.name, SITE_PROFILE)
     except OSError as error:
-        raise UserError(f"cannot write {OWN_PROFILE.absolute()}: {error.strerror}.") from error
-    print(f"Edit {OWN_PROFILE}, then: biastrace run STUDY --profile slurm")
+        raise UserError(f"cannot write {SITE_PROFILE.absolute()}: {error.strerror}.") from error
+    print(f"Edit {SITE_PROFILE}, then: biastrace run STUDY --profile slurm")
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ from sklearn.metrics import recall_score
 
 from biastrace.commands.export import export_run
 from biastrace.core.errors import UserError
+from biastrace.core.files import write_json
 from biastrace.core.parquet import read_parquet, write_parquet
 from biastrace.data.rows import load_rows
 from biastrace.data.synthetic import invent_biographies
@@ -24,8 +25,7 @@ from biastrace.models.packed_predictor import PackedPredictor
 from biastrace.models.predictions import write_predictions
 from biastrace.models.pretrained import copy_model
 from biastrace.study.loading import parse_study
-from biastrace.workflow.history import remember_finish, remember_start
-from biastrace.workflow.plan import Plan
+from biastrace.workflow.history import LAST_FINISH, remember_start, settings_as_text
 
 RUN = "runs/tiny/original/ear/seed0"
 ODD_CLASS = "<b>[a|b](c)</b>"
@@ -46,8 +46,8 @@ def results(tiny_bert, tmp_path_factory):
     }
     study = parse_study(content, "the test")
     root, rows = study.folder, load_rows(study.data, folder)
-    remember_start(Plan(study, folder), from_scratch=False)
-    remember_finish(Plan(study, folder))
+    remember_start(study)
+    write_json(settings_as_text(study), root / LAST_FINISH)
     write_parquet(rows.table, root / "data/rows.parquet", rows.facts)
     write_parquet(rows.table.query("split == 'train'")[["row_id"]], root / "split.parquet")
     copy_model(study.models["tiny"], root / "pretrained")
@@ -58,7 +58,6 @@ def results(tiny_bert, tmp_path_factory):
         models={"pretrained": root / "pretrained"},
         method=study.methods["ear"].run_settings(),
         settings=study.train,
-        code="",
         version="0",
     )
     train_run(inputs, torch.device("cpu"))

@@ -54,7 +54,6 @@ def fit(rows, pretrained, tmp_path_factory):
             method=loaded.run_settings(),
             settings=Training(**{"epochs": 1, "batch_size": 12, "learning_rate": 3e-3, **settings}),
             scoring={"positive": "yes"},
-            code="1",
             version="0",
         )
         if loaded.fine_tunes:

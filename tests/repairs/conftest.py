@@ -65,7 +65,6 @@ def make(tmp_path_factory):
             method=load_method({**method, **({"base": "b"} if is_repair else {})}).run_settings(),
             settings=Training(max_length=16, precision="fp32"),
             scoring={"positive": positive},
-            code="1",
             version="0",
         )
         repair_run(inputs, checkpoint, CPU) if is_repair else adopt_run(inputs, CPU)

@@ -14,11 +14,11 @@ from biastrace.core.parquet import read_parquet
 from biastrace.data.synthetic import invent_biographies
 from biastrace.methods.base import load_method
 from biastrace.study.loading import parse_study
-from biastrace.workflow.code_hash import used_files
 from biastrace.workflow.plan import Plan
 from biastrace.workflow.preflight import preflight
+from biastrace.workflow.tasks import tasks_of
 from biastrace.workflow.workload import model_work
-from support import REPOSITORY, biastrace, write_study
+from support import biastrace, write_study
 
 MINE = {"kind": "as_is", "label_map": {"LABEL_0": "yes", 1: "No"}}
 PRUNE = {"kind": "prune", "base": "mine"}
@@ -48,11 +48,11 @@ def content(files, methods, group="gender", **more):
 
 
 def plan_of(*arguments, **more):
-    return Plan(parse_study(content(*arguments, **more), "study"), REPOSITORY / "scripts")
+    return Plan(parse_study(content(*arguments, **more), "study"))
 
 
 def checked(plan):
-    return list(preflight(plan, plan.run_files("provenance.json")))
+    return list(preflight(plan, list(tasks_of(plan).values())))
 
 
 @pytest.mark.parametrize(
@@ -159,18 +159,12 @@ def test_repairs_follow_their_bases(files):
     assert runs["b"] == runs["plain"]
     assert runs["c"] == [("balanced", 5), ("balanced", 6)]
     assert plan.study.training_of("c").max_length == 20
-    assert [len(plan.analysis_inputs(name, "own", "a")) for name in ("layers", "explain")] == [2, 1]
-    settings = json.loads(plan.verdicts_spec())["settings"]
+    tasks = tasks_of(plan)
+    summaries = (tasks[f"summarise/{name}/own/a"] for name in ("layers", "explain"))
+    assert [len(task.inputs["runs"]) for task in summaries] == [2, 1]
+    settings = tasks["verdicts"].settings
     assert settings["untrained"] == ["mine", "a"]
     assert (settings["against"]["b"], settings["against"]["c"]) == (["plain"], ["plain", "b"])
-
-
-def test_a_repairs_code_is_no_part_of_another_job():
-    for script in ("train", "adopt", "predict", "dump", "measure", "rows", "split"):
-        files = used_files(REPOSITORY / f"scripts/{script}.py")
-        assert not [file for file in files if "repair" in f"{file.parent.name}/{file.name}"]
-    pruning = used_files(REPOSITORY / "scripts/repair.py", "biastrace.methods.prune")
-    assert {"heads.py", "erasure.py"} & {file.name for file in pruning} == {"heads.py"}
 
 
 def test_a_changed_repair_reruns_nothing_before_it(files, tmp_path):
@@ -183,11 +177,12 @@ def test_a_changed_repair_reruns_nothing_before_it(files, tmp_path):
     cost = read_parquet(root / "tables/cost.parquet")
     assert cost["method"].tolist() == ["mine", "a"]
     assert (cost["training_hours"] > 0).all()
-    plan, run = plan_of(files, methods, **more), {"model": "own", "method": "a"}
-    assert model_work(plan, "repair", run).texts > 12 * model_work(plan, "adopt", run).texts
+    plan = plan_of(files, methods, **more)
+    repair, adopt = (tasks_of(plan)[f"train/own/original/{name}/seed0"] for name in ("a", "mine"))
+    assert model_work(plan, repair).texts > 12 * model_work(plan, adopt).texts
 
     methods |= {"a": {**PRUNE, "max_f1_loss": 0.5}, "b": {"kind": "erase", "base": "a"}}
     write_study(tmp_path, content(files, methods, **more))
     planned = biastrace("run", study, "--dry-run", cwd=tmp_path).stdout
-    assert set(re.findall(r"output: \S*/runs/own/original/(\w+)/", planned)) == {"a", "b"}
+    assert set(re.findall(r"log: \S*/own/original/(\w+)/", planned)) == {"a", "b"}
     assert "rule repair:" in planned

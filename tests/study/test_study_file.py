@@ -6,10 +6,11 @@ import pytest
 import yaml
 
 from biastrace.core.errors import UserError
-from biastrace.core.files import read_json
 from biastrace.study.loading import load_study, parse_study
 from biastrace.workflow.plan import Plan
-from support import REPOSITORY, write_study
+from biastrace.workflow.schedule import Schedule
+from biastrace.workflow.tasks import tasks_of
+from support import write_study
 
 MINIMAL = {"name": "s", "data": {"path": "data.csv"}, "models": {"m": "lab/model"}}
 FULL = """
@@ -43,20 +44,11 @@ def load(changes="{}"):
 
 
 def plan_of(changes="{}"):
-    return Plan(load(changes), REPOSITORY / "scripts")
+    return Plan(load(changes))
 
 
 def specs(plan):
-    return [
-        plan.rows_spec(),
-        plan.split_spec("original", 0),
-        plan.report_spec(),
-        plan.runs,
-        *(plan.train_spec("train", method) for method in plan.study.methods),
-        *map(plan.model_spec, plan.pretrained_models),
-        *map(plan.test_set_spec, plan.study.test_sets),
-        *(plan.measure_spec("ablation", method) for method in plan.study.methods),
-    ]
+    return [(task.name, task.inputs, task.key) for task in tasks_of(plan).values()]
 
 
 @pytest.mark.parametrize(
@@ -151,13 +143,13 @@ def test_a_method_overrides_only_what_it_names():
 
 @pytest.mark.parametrize("changes", ["{}", FULL], ids=["minimal", "full"])
 def test_a_thawed_plan_has_the_same_specs_whatever_happened_since(changes):
-    plan = plan_of(changes)
-    frozen = plan.freeze()
+    schedule = Schedule.survey(load(changes))[0]
+    frozen = schedule.freeze()
     Path("data.csv").write_text("edited")
-    thawed = Plan.thaw(read_json(frozen), plan.scripts)
-    assert specs(thawed) == specs(plan)
+    thawed = Schedule.thaw(frozen)
+    assert specs(thawed.plan) == specs(schedule.plan)
     assert thawed.freeze() == frozen
-    assert plan_of(changes).rows_spec() != plan.rows_spec()
+    assert tasks_of(plan_of(changes))["rows"].key != schedule.tasks["rows"].key
 
 
 def test_defaults_written_out_change_no_spec():

@@ -63,7 +63,7 @@ def train(tiny_bert, tmp_path_factory):
     write_parquet(rows[["row_id"]][2:24], inputs / "split.parquet")
     copy_model(ModelSource.model_validate(str(tiny_bert), context=PIN), inputs / "pretrained")
 
-    def run(root, method=EAR, *, name="original/ear/seed0", device="cpu", code="1", **settings):
+    def run(root, method=EAR, *, name="original/ear/seed0", device="cpu", recipe=1, **settings):
         folder = root / "runs" / "tiny" / name
         given = RunInputs(
             folder=folder,
@@ -72,7 +72,7 @@ def train(tiny_bert, tmp_path_factory):
             models={"pretrained": inputs / "pretrained"},
             method=method,
             settings=Training(**{**SETTINGS, **settings}),
-            code=code,
+            recipes={"train": recipe},
             version="0",
         )
         train_run(given, torch.device(device))
@@ -230,7 +230,7 @@ def test_resume_remembers_the_best_epoch(train, patient, tmp_path, before_call, 
 
 
 @pytest.mark.parametrize(
-    "other", [{"learning_rate": 0.1}, {"method": {**EAR, "alpha": 1}}, {"code": "2"}], ids=str
+    "other", [{"learning_rate": 0.1}, {"method": {**EAR, "alpha": 1}}, {"recipe": 2}], ids=str
 )
 def test_state_of_another_run_is_discarded(train, undisturbed, tmp_path, before_call, other):
     before_call("accumulate_gradient", 2, terminate)

@@ -76,7 +76,7 @@ def test_planning_and_table_jobs_never_import_torch():
     scripts = [str(s) for s in REPOSITORY.glob("scripts/*.py") if s.stem not in model_jobs]
     program = f"""
 import runpy, sys
-import biastrace.cli, biastrace.workflow.preflight, biastrace.workflow.workload
+import biastrace.cli, biastrace.workflow.schedule, biastrace.workflow.workload
 from biastrace.analyses import base, registry
 from biastrace.methods.base import method_class
 from biastrace.methods.registry import KINDS
@@ -90,7 +90,7 @@ print(sorted({{"torch", "transformers", "snakemake"}} & sys.modules.keys()))
 def test_dumps_are_capped_and_a_new_seed_displaces_at_most_one():
     def dumped(seeds):
         content = {"name": "s", "data": {"synthetic": {}}, "models": {"m": "a/b"}, "seeds": seeds}
-        return {run.seed for run in Plan(parse_study(content, ""), REPOSITORY).dumped_runs}
+        return {run.seed for run in Plan(parse_study(content, "")).dumped_runs}
 
     assert dumped(4) == {0, 1, 2, 3}
     assert len(dumped(100)) == 10

@@ -8,11 +8,14 @@ from pathlib import Path
 import pytest
 import yaml
 
-from biastrace.cli import snakemake_arguments, split_study
+from biastrace.commands.run import snakemake_arguments, split_study
 from biastrace.core.errors import UserError
 from biastrace.models.families import Shape
+from biastrace.study.loading import read_study_file
 from biastrace.workflow import resources
 from biastrace.workflow.shipped import SLURM_PROFILE, SNAKEFILE
+from biastrace.workflow.steps import STEPS
+from release.archive import unpack
 from support import REPOSITORY, biastrace, write_study
 
 TINY = Shape(layers=2, heads=2, width=128, vocabulary=30_522, longest_text=512)
@@ -89,11 +92,7 @@ def test_a_gpu_is_booked_with_gpu_or_gres(asked, expected):
 
 
 def test_every_rule_that_runs_a_model_gets_a_gpu_from_the_profile():
-    text = "\n".join(file.read_text() for file in REPOSITORY.glob("rules/*.smk"))
-    rules = re.split(r"^\s*(?:use )?rule ", text, flags=re.MULTILINE)[1:]
-    model_rules = {
-        re.match(r"(?:\w+ as )?(\w+)", rule)[1] for rule in rules if "envs/model.yaml" in rule
-    }
+    model_rules = {name for name, step in STEPS.items() if step.kind == "model"}
     booked = yaml.safe_load((SLURM_PROFILE / "config.yaml").read_text())["set-resources"]
     assert "train" in model_rules
     assert model_rules <= booked.keys()
@@ -113,9 +112,7 @@ def fake_gpus(tmp_path, monkeypatch):
         monkeypatch.setenv("PATH", f"{tool.parent}{os.pathsep}{os.environ['PATH']}")
 
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    resources.local_gpu_count.cache_clear()
-    yield install
-    resources.local_gpu_count.cache_clear()
+    return install
 
 
 @pytest.mark.parametrize(("visible", "count"), [(None, 3), ("0,2", 2), ("", 0), ("-1", 0)])
@@ -131,14 +128,14 @@ include: "{rules}/resources.smk"
 
 rule all:
     input:
-        expand("{{model}}/{{method}}/{{seed}}.txt", model="tiny", method="plain", seed=range(5)),
+        expand("tiny/original/plain/{{seed}}.txt", seed=range(5)),
 
 rule train:
     output:
-        "{{model}}/{{method}}/{{seed}}.txt",
-    threads: model_threads("train")
+        "{{model}}/{{variant}}/{{method}}/{{seed}}.txt",
+    threads: threads_of("train")
     resources:
-        **model_resources("train"),
+        **resources_of("train"),
     shell:
         "touch {{output}}"
 """
@@ -162,6 +159,8 @@ def test_no_more_local_model_jobs_run_at_once_than_there_are_gpus(fake_gpus, tmp
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("SNAKEMAKE_PROFILE", raising=False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    Path("study.yaml").write_text("name: s")
     return tmp_path
 
 
@@ -184,6 +183,31 @@ def test_all_cores_are_not_forced_on_a_run_that_has_its_own_size(empty_folder, o
 def test_a_profile_from_the_environment_sets_the_size(empty_folder, monkeypatch):
     monkeypatch.setenv("SNAKEMAKE_PROFILE", "my-site")
     assert "all" not in snakemake_arguments(Path("study.yaml"), [])
+
+
+def test_queued_jobs_get_a_copy_of_the_study_that_no_edit_reaches(empty_folder):
+    copy = Path(snakemake_arguments(Path("study.yaml"), ["--profile", "slurm"])[1])
+    Path("study.yaml").unlink()
+    assert (copy.name, copy.read_text()) == ("study.yaml", "name: s")
+
+
+def test_a_site_without_gpus_gets_more_time(tmp_path):
+    unpack(tmp_path)
+    study = read_study_file(tmp_path / "study.yaml")
+    study["train"]["epochs"] = 100_000
+    write_study(tmp_path, study)
+
+    def minutes(gpu):
+        (tmp_path / "site").mkdir(exist_ok=True)
+        write_study(
+            tmp_path, {"cores": 1, "set-resources": {"train": {"gpu": gpu}}}, "site/config.yaml"
+        )
+        log = biastrace(
+            "run", "study.yaml", "training_only", "--profile", "site", "-n", cwd=tmp_path
+        ).stdout
+        return max(map(int, re.findall(r"runtime=(\d+)", log)))
+
+    assert minutes(0) > minutes(1)
 
 
 @pytest.mark.parametrize("options", [["--profile", "slurm"], ["--profile=slurm"]])

@@ -2,7 +2,7 @@
 
 import json
 import os
-import runpy
+import re
 import shutil
 import signal
 import subprocess
@@ -17,7 +17,7 @@ import pytest
 from snakemake.benchmark import BenchmarkRecord
 
 from biastrace.data.synthetic import invent_biographies
-from biastrace.workflow.code_hash import PACKAGE
+from biastrace.workflow.shipped import PACKAGE
 from biastrace.workflow.warm_start import FOLDER_VARIABLE
 from support import REPOSITORY, biastrace, write_study
 
@@ -61,20 +61,25 @@ class Main:
         command, env = [sys.executable, *arguments], {**os.environ, **env}
         return subprocess.Popen(command, cwd=self.folder, env=env, text=True, **pipes, **options)
 
-    def launch(self, code, *, threads=1, umask=-1, **env):
-        spec = {"script": "job", "settings": {"code": code}, "code": ""}
-        call = {"inputs": {}, "outputs": {}, "threads": threads, "gpu": False, "downloads": ""}
-        call.update(package=str(PACKAGE), version="")
+    def launch(self, code, *, threads=1, umask=-1, benchmark=None, **env):
+        call = {"script": "job", "settings": {"code": code}, "root": ".", "record": "record.json"}
+        call |= {"inputs": {}, "outputs": {}, "input_records": [], "key": {"recipes": {}}}
+        call |= {"threads": threads, "gpu_requested": False, "model_job": False, "forced": True}
+        call |= {"package": str(PACKAGE), "version": "", "benchmark": benchmark}
         env = {FOLDER_VARIABLE: self.sockets, "OPENBLAS_NUM_THREADS": str(threads), **env}
         arguments = ["-P", self.folder / "launch.py", "log"]
         job = self._start(arguments, env, umask=umask, process_group=0, preexec_fn=heed_signals)
-        print(json.dumps(spec), json.dumps(call), sep="\n", file=job.stdin, flush=True)
+        print(json.dumps(call), file=job.stdin, flush=True)
         return job
 
     def await_hand_over(self, job):
         """From then on the launcher forwards signals."""
-        note = Path(self.sockets, f"{job.pid}.worker")
-        eventually(lambda: note.exists() and note.read_text())
+
+        def catches_sigtstp():
+            caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{job.pid}/status").read_text())[1]
+            return int(caught, 16) >> signal.SIGTSTP - 1 & 1
+
+        eventually(catches_sigtstp)
 
 
 @contextmanager
@@ -187,15 +192,13 @@ def test_a_suspended_launcher_suspends_the_job(main):
     job.kill()
 
 
-def test_benchmarks_measure_the_worker(main, monkeypatch):
-    monkeypatch.setenv(FOLDER_VARIABLE, main.sockets)
-    timer = runpy.run_path(str(REPOSITORY / "rules/warm.smk"))["WorkerTimer"]
-    job, record = main.launch(f"held = b'x' * 200 * 2**20; {WAIT}"), BenchmarkRecord()
+def test_benchmarks_measure_the_worker(main):
+    job = main.launch("sys.held = b'x' * 200 * 2**20; say(os.getpid())", benchmark="job.tsv")
     assert said(job) != job.pid
-    main.await_hand_over(job)
-    timer(job.pid, record).work()
-    job.kill()
-    assert 200 < record.max_uss < 260
+    assert job.wait() == 0
+    measured = pd.read_csv(main.folder / "job.tsv", sep="\t")
+    assert list(measured) == BenchmarkRecord.get_header()
+    assert 200 < measured["max_uss"].item() < 260
 
 
 def test_a_job_does_not_outlive_its_supervisor(main):

@@ -45,9 +45,23 @@ class Project:
         study = write_study(self.folder, {**self.study, **changes})
         return biastrace("run", study, *options, cwd=self.folder, env=self.env, check=check)
 
-    def planned(self, **changes):
+    def planned(self, *options, **changes):
         """The jobs that would run, named by their logs."""
-        return set(re.findall(r"log: .*/logs/(.*)\.log", self.run("-n", **changes).stdout))
+        log = self.run(*options, "-n", **changes).stdout
+        return set(re.findall(r"log: .*/logs/(.*)\.log", log))
+
+    def snakemake(self, *options):
+        command = [sys.executable, "-m", "snakemake", "--cores", "2", *options]
+        env = {**os.environ, **self.env}
+        done = subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr[-6000:]
+        return done.stdout + done.stderr
+
+    def copy(self, parent, *without):
+        """With new file times."""
+        ignore, folder = shutil.ignore_patterns(*without), parent / "project"
+        shutil.copytree(self.folder, folder, ignore=ignore, copy_function=shutil.copyfile)
+        return Project(folder, self.study)
 
     def table(self, name):
         return pd.read_parquet(self.results / f"{name}.parquet")
@@ -84,7 +98,7 @@ def project(tmp_path_factory, tiny_bert):
 def edited(path, old, new):
     before = path.read_text()
     assert old in before
-    path.write_text(before.replace(old, new, 1))
+    path.write_text(before.replace(old, new))
     try:
         yield
     finally:
@@ -170,14 +184,17 @@ def test_explain_shows_each_token(project):
 
 def test_plain_snakemake_agrees_and_takes_nothing_from_the_default_study(project):
     study = write_study(project.folder, project.study)
-    done = subprocess.run(
-        [sys.executable, "-m", "snakemake", "--cores", "2", "--configfile", study],
-        cwd=project.folder,
-        env={**os.environ, **project.env},
-        capture_output=True,
-        text=True,
-    )
-    assert "Nothing to be done" in done.stdout + done.stderr
+    assert "Nothing to be done" in project.snakemake("--configfile", study)
+
+
+def test_plain_snakemake_keeps_a_class_named_no_beside_an_override(project, tmp_path):
+    named = project.copy(tmp_path, "out dir")
+    study = write_study(named.folder, project.study)
+    study.write_text(study.read_text().replace("data:\n", "data:\n  label_map: {nurse: no}\n"))
+    rows = "out dir/small/data/rows.parquet"
+    named.snakemake(rows, "--configfile", study, "--config", "data={max_rows: 300}")
+    assert len(named.table("data/rows")) == 300
+    assert "no" in set(named.table("data/rows")["label"])
 
 
 def test_no_change_reruns_nothing(project):
@@ -249,39 +266,107 @@ def test_a_test_set_reruns_only_its_predictions(project):
 
 
 @pytest.mark.parametrize(
-    ("module", "old", "new", "expected"),
+    ("file", "old", "new"),
     [
-        ("figures/canvas.py", "#666666", "#555555", {"figures", "report"}),
-        ("report/templates/report.css", "15px", "16px", {"report"}),
-        ("training/loop.py", "# Reading the loss", "# Fetching the loss", set()),
+        ("src/biastrace/training/loop.py", "warmup_steps", "rising_steps"),
+        ("rules/steps.smk", "python=$BIASTRACE_PYTHON", "python=${{BIASTRACE_PYTHON}}"),
     ],
 )
-def test_code_that_trains_nothing_reruns_no_training(project, module, old, new, expected):
-    with edited(project.folder / "src/biastrace" / module, old, new):
-        assert project.planned() == expected
+def test_a_refactoring_reruns_nothing(project, file, old, new):
+    with edited(project.folder / file, old, new):
+        # Without the default profile, as in a module, Snakemake compares code too.
+        assert project.planned("--workflow-profile", "none") == set()
 
 
-@pytest.mark.parametrize(
-    ("module", "old", "new", "runs"),
-    [
-        ("training/loop.py", "math.ceil(warmup", "math.floor(warmup", RUNS),
-        ("methods/ear.py", "-self.alpha", "self.alpha", RUNS[2:]),
-    ],
-)
-def test_training_code_reruns_the_runs_that_use_it(project, module, old, new, runs):
-    with edited(project.folder / "src/biastrace" / module, old, new):
-        assert without_summaries(project.planned()) == jobs_of(runs)
+def test_a_copy_without_times_or_snakemakes_records_reruns_only_what_changes(project, tmp_path):
+    moved = project.copy(tmp_path, ".snakemake")
+    assert "Nothing to be done" in moved.run().stdout
+    methods = copy.deepcopy(project.study["methods"])
+    methods["ear"]["alpha"] = 0.5
+    assert without_summaries(moved.planned(methods=methods)) == jobs_of([RUNS[2]])
 
 
-def test_results_without_snakemakes_records_are_not_relabelled(project, tmp_path):
-    moved = Project(tmp_path / "project", project.study)
-    shutil.copytree(project.folder, moved.folder, ignore=shutil.ignore_patterns(".snakemake"))
-    assert moved.planned() == set()
-    methods = {**project.study["methods"], "ear": {"kind": "ear", "alpha": 0.5}}
-    refused = moved.run("-n", check=False, methods=methods)
-    assert refused.returncode != 0
-    assert "'methods'" in refused.stdout
-    moved.run("-n", "--forceall", methods=methods)
+def test_touching_the_outputs_does_not_pass_off_old_runs_as_new(project, tmp_path):
+    touched, train = project.copy(tmp_path), project.study["train"] | {"epochs": 1}
+    touched.run("--touch", "--latency-wait", "0", check=False, train=train)
+    assert without_summaries(touched.planned(train=train)) == jobs_of(RUNS)
+    assert not (touched.results / "report.html").exists()
+
+
+def test_snakemakes_own_options_still_force_jobs(project):
+    assert without_summaries(project.planned("--forcerun", "train")) == jobs_of(RUNS)
+    assert rules(project.planned("--forceall")) >= {"rows", "fetch_model", "split", "train"}
+
+
+def test_an_outdated_result_as_a_target_is_made_again_and_no_more(project, tmp_path):
+    other, target = project.copy(tmp_path), f"out dir/small/runs/{RUNS[2]}/checkpoint"
+    assert other.planned(target) == set()
+    train = project.study["train"] | {"epochs": 1}
+    done = other.run(target, train=train)
+    assert "3 of 3 finished runs will be replaced" in done.stdout
+    assert [len(other.table(f"runs/{run}/history")) for run in RUNS] == [2, 2, 1]
+    assert "Nothing to be done" in other.run(target, train=train).stdout
+
+
+def test_a_rerun_that_fails_leaves_the_old_checkpoint_in_place(project, tmp_path):
+    failing, methods = project.copy(tmp_path), copy.deepcopy(project.study["methods"])
+    methods["ear"]["train"] = {"learning_rate": 1e30}
+    done = failing.run(check=False, methods=methods)
+    assert done.returncode != 0
+    assert f"{RUNS[2]}: `train.learning_rate` changed." in done.stdout
+    weights = f"runs/{RUNS[2]}/checkpoint/model.safetensors"
+    assert (failing.results / weights).read_bytes() == (project.results / weights).read_bytes()
+    assert rules(failing.planned()) <= SUMMARIES
+
+
+def test_two_studies_in_one_folder_cannot_run_at_once(project):
+    def outputs(*options, **changes):
+        return set(re.findall(r"output: (.*)", project.run("-n", *options, **changes).stdout))
+
+    # Snakemake locks the outputs of the jobs that it will run.
+    assert outputs("training_only", seeds=2) & outputs(seeds=3)
+
+
+MODULE = """
+configfile: "theirs.yaml"
+
+module bias:
+    snakefile: "Snakefile"
+    config: config["bias"]
+
+use rule * from bias as bias_*
+
+rule theirs:
+    default_target: True
+    input: "out dir/small/tables/metrics.csv"
+    output: "lines.txt"
+    shell: "wc -l < {input:q} > {output}"
+"""
+
+
+def test_another_workflow_can_load_ours_as_a_module(project, tmp_path):
+    theirs = project.copy(tmp_path)
+    (theirs.folder / "theirs.smk").write_text(MODULE)
+
+    def run(**changes):
+        write_study(theirs.folder, {"samples": 3, "bias": project.study | changes}, "theirs.yaml")
+        return theirs.snakemake("--snakefile", "theirs.smk", "--workflow-profile", "none")
+
+    assert "bias_train" not in run()
+    before = int((theirs.folder / "lines.txt").read_text())
+    methods = project.study["methods"] | {"new": {"kind": "ear", "variants": "balanced"}}
+    assert re.search(r"^bias_train +1$", run(methods=methods), re.MULTILINE)
+    assert int((theirs.folder / "lines.txt").read_text()) - 1 == (before - 1) // 3 * 4
+    assert "Nothing to be done" in run(methods=methods)
+
+
+def test_the_rules_use_nothing_of_snakemakes_insides():
+    text = "".join(
+        file.read_text() for file in [REPOSITORY / "Snakefile", *REPOSITORY.glob("rules/*")]
+    )
+    assert set(re.findall(r"(?<![\w.])workflow\.(\w+)", text)) == {"configfiles"}
+    assert set(re.findall(r"(?:from|import) (snakemake\S*)", text)) == {"snakemake.utils"}
+    assert "sys.argv" not in text
 
 
 def test_braces_in_the_study_are_no_wildcards(project):
@@ -289,25 +374,23 @@ def test_braces_in_the_study_are_no_wildcards(project):
 
 
 def test_deleted_benchmarks_retrain_nothing(project, tmp_path):
-    own = Project(tmp_path / "project", project.study)
-    shutil.copytree(project.folder, own.folder)
-    shutil.rmtree(own.results / "benchmarks")
-    assert own.planned(cost={"kilowatts": 1}) == {"records", "figures", "report"}
+    other = project.copy(tmp_path)
+    shutil.rmtree(other.results / "benchmarks")
+    assert other.planned(cost={"kilowatts": 1}) == {"records", "figures", "report"}
 
 
 def test_a_failed_run_stops_no_other_and_leaves_no_summary(project, tmp_path):
-    own = Project(tmp_path / "project", project.study)
-    shutil.copytree(project.folder, own.folder)
+    other = project.copy(tmp_path)
     methods = {
         "wild": {"kind": "plain", "variants": "balanced", "train": {"learning_rate": 1e30}},
         **project.study["methods"],
         "majority": {"kind": "majority", "variants": "balanced"},
     }
-    (own.results / "tables/term_auc.csv").write_text("of a test set that has been dropped")
-    done = own.run("--cores", "1", "--prioritize", "train", check=False, methods=methods)
+    (other.results / "tables/term_auc.csv").write_text("of a test set that has been dropped")
+    done = other.run("--cores", "1", "--prioritize", "train", check=False, methods=methods)
     assert done.returncode != 0
     assert "The loss became NaN" in done.stdout
     assert "Traceback" not in done.stdout
-    assert (own.results / "runs/none/balanced/majority/seed0/predictions/test.parquet").exists()
-    assert not list((own.results / "runs/tiny/balanced/wild").rglob("*.*"))
-    assert not [*own.results.glob("tables/*"), *own.results.glob("report.html")]
+    assert (other.results / "runs/none/balanced/majority/seed0/predictions/test.parquet").exists()
+    assert not list((other.results / "runs/tiny/balanced/wild").rglob("*.*"))
+    assert not [*other.results.glob("tables/*"), *other.results.glob("report.html")]

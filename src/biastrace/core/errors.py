@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+ERROR_PREFIX = "biastrace: error: "
+
 
 class UserError(Exception):
     """A problem that the user can fix. The message names the place and the remedy."""

@@ -15,20 +15,30 @@ from biastrace.core.errors import UserError
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path, for a file or a folder, that becomes `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # A fixed name lets the next attempt clear what a killed one left.
-    scratch = path.with_name(f".{path.name}.partial")
-    remove(scratch)
-    try:
+    with atomic_together(path) as (scratch,):
         yield scratch
-        for file in [scratch] if scratch.is_file() else scratch.rglob("*"):
+
+
+@contextmanager
+def atomic_together(*paths: Path) -> Iterator[list[Path]]:
+    """Likewise for several, none of which is replaced until all are on the disk."""
+    # A fixed name lets the next attempt clear what a killed one left.
+    scratches = [path.with_name(f".{path.name}.partial") for path in paths]
+    for scratch in scratches:
+        scratch.parent.mkdir(parents=True, exist_ok=True)
+        remove(scratch)
+    try:
+        yield scratches
+        for file in (file for scratch in scratches for file in [scratch, *scratch.rglob("*")]):
             if file.is_file():
                 _flush(file)
-        if path.is_dir():
-            remove(path)
-        scratch.replace(path)
+        for scratch, path in zip(scratches, paths, strict=True):
+            if path.is_dir():
+                remove(path)
+            scratch.replace(path)
     finally:
-        remove(scratch)
+        for scratch in scratches:
+            remove(scratch)
 
 
 def _flush(file: Path) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +27,14 @@ def stamped(schema: pa.Schema, facts: Mapping[str, object] | None = None) -> pa.
 def write_parquet(
     frame: pd.DataFrame, path: Path, facts: Mapping[str, object] | None = None
 ) -> None:
-    """NaN is stored as null."""
+    """NaN is stored as null. An equal table stays, and with it the checksum in later keys."""
     table = pa.Table.from_pandas(frame, preserve_index=False)
+    table = table.cast(stamped(table.schema, facts))
+    with suppress(OSError, ValueError), pq.ParquetFile(path) as old:
+        if old.schema_arrow.metadata == table.schema.metadata and old.read().equals(table):
+            return
     with atomic(path) as scratch:
-        pq.write_table(table.cast(stamped(table.schema, facts)), scratch, compression="zstd")
+        pq.write_table(table, scratch, compression="zstd")
 
 
 def open_parquet(path: Path) -> pq.ParquetFile:

@@ -49,8 +49,8 @@ class DataCheck:
         ]
         if repeated := self.rows.facts["texts_in_several_splits"]:
             found.append(f"data: {repeated:,} texts occur in more than one split.")
-        for name, own in self.test_sets.items():
-            for split, count in rows_seen(own.table["text"], self.rows.table).items():
+        for name, test_set in self.test_sets.items():
+            for split, count in rows_seen(test_set.table["text"], self.rows.table).items():
                 if count:
                     found.append(
                         f"test set {name}: {count:,} rows have a text of the {split} split, which "
@@ -90,5 +90,5 @@ def check_data(study: Study) -> DataCheck:
             method.check(training, context)
     for name in study.all_analyses:
         if isinstance(analysis := load_analysis(name), DataAnalysis):
-            analysis.check(study.settings_of(name), downloads)
+            analysis.check(dict(study.settings_of(name)), downloads)
     return DataCheck(rows, test_sets)

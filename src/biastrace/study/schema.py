@@ -36,7 +36,7 @@ from biastrace.settings.data import Data, TestSet
 from biastrace.settings.sources import ModelSource
 from biastrace.settings.training import Training, Variant
 
-OWN_SETS = ("validation", "test")
+SCORED_SPLITS = ("validation", "test")
 
 
 def _method_of_its_kind(value: Any, info: ValidationInfo) -> Any:
@@ -133,7 +133,7 @@ class _Study(Section):
                     "the identity `terms` whose AUCs it should raise."
                 )
         for name in self.repairs:
-            self.origin_of(name)
+            self.lineage(name)
         for name, repair in self.repairs.items():
             for key, of in (("models", self.models_of), ("variants", self.variants_of)):
                 if extra := [one for one in of(name) if one not in of(repair.base)]:
@@ -146,7 +146,7 @@ class _Study(Section):
     @model_validator(mode="after")
     def _check_references(self) -> Self:
         for name in self.test_sets:
-            if name.lower() in ("train", *OWN_SETS):
+            if name.lower() in ("train", *SCORED_SPLITS):
                 raise ValueError(f"test_sets: {name!r} is a split of the data; rename the set.")
         if NO_MODEL in self.models:
             raise ValueError("models: 'none' stands for methods without a model; rename it.")
@@ -201,8 +201,9 @@ class _Study(Section):
         implied = [name for name in ANALYSES if load_analysis(name).needs and getattr(self, name)]
         return list(dict.fromkeys([*self.analyses, *implied]))
 
-    def settings_of(self, analysis: str) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in load_analysis(analysis).settings.model_fields}
+    def settings_of(self, analysis: str) -> Section:
+        section = load_analysis(analysis).settings
+        return section.model_construct(**{key: getattr(self, key) for key in section.model_fields})
 
     @property
     def rivals(self) -> list[str]:
@@ -222,8 +223,8 @@ class _Study(Section):
     def repairs(self) -> dict[str, Repair]:
         return {name: one for name, one in self.methods.items() if isinstance(one, Repair)}
 
-    def origin_of(self, method: str) -> str:
-        """The method itself, or for a repair the one whose checkpoint its bases go back to."""
+    def lineage(self, method: str) -> list[str]:
+        """The method, and for a repair each base that its checkpoint goes back to."""
         chain, repairs = [method], self.repairs
         while chain[-1] in repairs:
             chain.append(repairs[chain[-1]].base)
@@ -232,14 +233,14 @@ class _Study(Section):
                     f"methods.{method}.base: the bases go in a circle ({' -> '.join(chain)}). "
                     "One of them must be a method that fine-tunes, or of kind as_is."
                 )
-        return chain[-1]
+        return chain
 
     def is_untrained(self, method: str) -> bool:
         """Whether it is the user's own classifier, or a repair of it."""
-        return isinstance(self.methods[self.origin_of(method)], AsIs)
+        return isinstance(self.methods[self.lineage(method)[-1]], AsIs)
 
     def training_of(self, method: str) -> Training:
-        overrides = self.methods[self.origin_of(method)].train
+        overrides = self.methods[self.lineage(method)[-1]].train
         return Training(**{**self.train.model_dump(), **overrides})
 
     def models_of(self, name: str) -> Sequence[str]:

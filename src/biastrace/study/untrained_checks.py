@@ -32,10 +32,10 @@ def match_labels(study: Study, folders: Mapping[str, Path], labels: list[str]) -
         keys = {model: study.models[model].key for model in study.models_of(name)}
         if not folders.keys() >= set(keys.values()):
             continue
-        own = {model: folders[key] for model, key in keys.items()}
+        used = {model: folders[key] for model, key in keys.items()}
         with about(f"methods.{name}"):
-            method.check_label_map(own.values())
-        for model, folder in own.items():
+            method.check_label_map(used.values())
+        for model, folder in used.items():
             with about(f"methods.{name} with the model {model}"):
                 method.check_config(folder)
                 names = model_labels(folder)

@@ -3,13 +3,16 @@
 import errno
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from biastrace.core.errors import UserError
+from biastrace.core.errors import ERROR_PREFIX, UserError
+from biastrace.core.files import read_json, write_json
+from biastrace.workflow.benchmark import benchmark
+from biastrace.workflow.records import Record, with_inputs
 
-ERROR_PREFIX = "biastrace: error: "
 _NO_SPACE_CODES = (errno.ENOSPC, errno.EDQUOT)
 _NO_SPACE_WORDS = ("No space left on device", "Disk quota exceeded")
 
@@ -17,15 +20,15 @@ _NO_SPACE_WORDS = ("No space left on device", "Disk quota exceeded")
 class Files:
     """A job's named inputs or outputs."""
 
-    def __init__(self, paths: Mapping[str, Sequence[str]]) -> None:
-        self._paths = paths
+    def __init__(self, root: Path, paths: Mapping[str, Sequence[str]]) -> None:
+        self._root, self._paths = root, paths
 
     def __getitem__(self, name: str) -> Path:
         (path,) = self.all(name)
         return path
 
     def all(self, name: str) -> list[Path]:
-        return [Path(path) for path in self._paths.get(name, ())]
+        return [self._root / path for path in self._paths.get(name, ())]
 
     def models(self) -> dict[str, Path]:
         """The inputs named `model_<role>`, by role."""
@@ -35,14 +38,48 @@ class Files:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    root: Path
     settings: dict[str, Any]
-    code: str
     inputs: Files
     outputs: Files
+    recipes: dict[str, Any]
     threads: int
     gpu_requested: bool
-    downloads: Path
     version: str
+
+    @property
+    def downloads(self) -> Path:
+        return self.root / "downloads"
+
+
+def perform(call: Mapping[str, Any], script: Callable[[Job], None]) -> None:
+    """Run a job and record it, unless the jobs before it have changed nothing that it reads."""
+    root, contents = Path(call["root"]), dict[str, str]()
+    for path in call["input_records"]:
+        contents |= read_json(root / path)["contents"]
+    key = with_inputs(call["key"], call["inputs"], contents)
+    outputs = [path for paths in call["outputs"].values() for path in paths]
+    old = None if call["forced"] else Record.read(root / call["record"])
+    is_there = all((root / path).exists() for path in outputs)
+    if (
+        old
+        and old.key == key
+        and is_there
+        and old.contents.keys() == set(outputs)
+        and not old.damaged(root, {})
+    ):
+        logging.getLogger("biastrace").info("Its inputs are as before, so its results are kept.")
+        return
+    job = Job(
+        root=root,
+        inputs=Files(root, call["inputs"]),
+        outputs=Files(root, call["outputs"]),
+        recipes=key["recipes"],
+        **{name: call[name] for name in ("settings", "threads", "gpu_requested", "version")},
+    )
+    with benchmark(root / call["benchmark"]) if call["benchmark"] else nullcontext():
+        script(job)
+    write_json(vars(Record.of(root, key, outputs)), root / call["record"])
 
 
 def run_logged(work: Callable[[], None], log_file: Path) -> int:

@@ -1,79 +1,79 @@
 """What happens on the machine that starts a study, before its first job and after a failure."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from biastrace.core.errors import UserError, about
+from biastrace.core.errors import ERROR_PREFIX, UserError, about
 from biastrace.core.files import remove
 from biastrace.models.dump_format import dump_bytes
 from biastrace.models.pretrained import find_model, read_shape
 from biastrace.settings.sources import ModelSource
 from biastrace.study.checking import check_data
 from biastrace.study.untrained_checks import check_repairs, match_labels
-from biastrace.workflow.job import ERROR_PREFIX
-from biastrace.workflow.plan import DUMPS, Plan
+from biastrace.workflow.history import LAST_FINISH
+from biastrace.workflow.plan import Plan
+from biastrace.workflow.records import Record
+from biastrace.workflow.steps import Task
+from biastrace.workflow.tasks import copy_of
 
+_READ_DATA = ("rows", "test_set", "mentions", "split", "describe")
 _TABLE_SUFFIXES = (".parquet", ".csv", ".md", ".tex")
 
 
-def preflight(plan: Plan, pending: Collection[str]) -> Iterator[str]:
-    """Fetch and check what the `pending` outputs need, and yield notes for the user."""
-    labels: list[str] = []
-    new_data = (f"{plan.root}/data/", f"{plan.root}/splits/", f"{plan.root}/parts/selection_bias")
-    if any(path.startswith(new_data) or path.endswith("provenance.json") for path in pending):
-        data = check_data(plan.study)
-        check_repairs(plan.study, data)
+def preflight(plan: Plan, pending: Sequence[Task]) -> Iterator[str]:
+    """Fetch and check what the `pending` jobs need, and yield notes for the user."""
+    study, labels = plan.study, list[str]()
+    if any(task.makes_run or task.rule in _READ_DATA for task in pending):
+        data = check_data(study)
+        check_repairs(study, data)
         labels = data.rows.facts["labels"]
         yield from data.warnings()
-    folders = {
-        key: _model_folder(plan, source, pending) for key, source in plan.pretrained_models.items()
-    }
-    shapes = {key: read_shape(folders[key], one.id) for key, one in plan.pretrained_models.items()}
-    for model, method in dict.fromkeys((run.model, run.method) for run in plan.runs):
-        sources, length = (
-            plan.model_sources(model, method),
-            plan.study.training_of(method).max_length,
-        )
+    # Nothing needs a copy that is neither there nor to be fetched.
+    copies = {key: plan.root / copy_of(source) for key, source in plan.pretrained_models.items()}
+    folders = {key: copy for key, copy in copies.items() if (copy / "config.json").exists()}
+    for task in pending:
+        if task.rule == "fetch_model":
+            folders[str(task.subject["key"])] = find_model(source_to_fetch(plan.root, task))
+    making = (task.run for task in pending if task.makes_run and task.run)
+    for run in {(run.model, run.method): run for run in making}.values():
+        sources, length = plan.model_sources(run), study.training_of(run.method).max_length
         for source in sources.values():
-            if length > shapes[source.key].longest_text:
+            if length > (longest := read_shape(folders[source.key], source.id).longest_text):
                 raise UserError(
-                    f"train.max_length is {length} for the method {method}, but the model "
-                    f"{source.id} reads at most {shapes[source.key].longest_text} tokens. Lower it."
+                    f"train.max_length is {length} for the method {run.method}, but the model "
+                    f"{source.id} reads at most {longest} tokens. Lower it."
                 )
-        with about(f"methods.{method} with the model {model}"):
-            plan.study.methods[method].check_models(
+        with about(f"methods.{run.method} with the model {run.model}"):
+            study.methods[run.method].check_models(
                 {role: folders[source.key] for role, source in sources.items()}
             )
     if labels:
-        yield from match_labels(plan.study, folders, labels)
+        yield from match_labels(study, folders, labels)
     dumps = [
-        dump_bytes(
-            shapes[plan.study.models[run.model].key],
-            [plan.study.training_of(run.method).max_length],
-        )
-        for run in plan.dumped_runs
-        if f"{plan.root}/{run.folder}/{DUMPS[0]}" in pending
+        dump_bytes(read_shape(folder, task.run.model), [task.settings["max_length"]])
+        for task in pending
+        if task.rule == "dump" and task.run
+        for folder in [
+            folders.get(study.models[task.run.model].key, plan.root / task.inputs["checkpoint"][0])
+        ]
     ]
     if dumps:
-        size = sum(dumps) * plan.study.probe_rows
+        size = sum(dumps) * study.probe_rows
         yield f"The dumps of {len(dumps)} runs will take at most {size / 1e6:,.0f} MB of disk."
 
 
-def _model_folder(plan: Plan, source: ModelSource, pending: Collection[str]) -> Path:
-    copy = plan.copy_of(source)
-    return Path(copy) if Path(copy).exists() and copy not in pending else find_model(source)
+def source_to_fetch(root: Path, task: Task) -> ModelSource:
+    """A lost copy comes back at the revision that it had, wherever the hub has moved since."""
+    source, old = ModelSource(**task.settings["source"]), Record.read(root / task.record)
+    return source.model_copy(update={"revision": old.revision}) if old and old.revision else source
 
 
-def remove_outdated_summaries(plan: Plan, pending: Collection[str]) -> None:
+def remove_outdated_summaries(root: Path, current: Collection[str]) -> None:
     """Were a run to fail, the last study's summaries would otherwise pass for this one's."""
-    current = {Path(table).stem for table in plan.tables() if table not in pending}
-    for file in Path(plan.root, "tables").glob("*.*"):
-        if file.stem not in current and file.suffix in _TABLE_SUFFIXES:
-            remove(file)
-    sources = (f"{plan.root}/runs/", f"{plan.root}/tables/", f"{plan.root}/figures")
-    if any(path.startswith(sources) for path in pending):
-        remove(Path(plan.root, "figures"))
-        remove(Path(plan.root, "report.html"))
+    tables = (file for file in root.glob("tables/*") if file.suffix in _TABLE_SUFFIXES)
+    for path in [*tables, root / "figures", root / "report.html", root / LAST_FINISH]:
+        if path.relative_to(root).as_posix() not in current:
+            remove(path)
 
 
 def failure_messages(logs: Iterable[str], since: float) -> Iterator[str]:

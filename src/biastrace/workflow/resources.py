@@ -6,9 +6,8 @@ The figures are deliberately generous, and memory and time grow with each attemp
 import math
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from biastrace.models.families import Shape
@@ -84,8 +83,8 @@ def _capped_minutes(seconds: float, attempt: int) -> int:
     return min(LONGEST_MINUTES, math.ceil((_START_MINUTES + seconds / 60) * 2.0 ** (attempt - 1)))
 
 
-def sizes_mb(paths: list[str]) -> dict[str, float]:
-    return {path: Path(path).stat().st_size / 1e6 for path in paths}
+def sizes_mb(paths: Iterable[Path]) -> dict[str, float]:
+    return {str(path): path.stat().st_size / 1e6 for path in paths if path.exists()}
 
 
 def books_gpu(resources: Mapping[str, object]) -> bool:
@@ -93,7 +92,6 @@ def books_gpu(resources: Mapping[str, object]) -> bool:
     return bool(resources.get("gpu")) or str(resources.get("gres")).startswith("gpu")
 
 
-@cache
 def local_gpu_count(visible_devices: str | None) -> int:
     """Counted without importing torch. `visible_devices` is CUDA_VISIBLE_DEVICES."""
     if shutil.which("nvidia-smi") is None:

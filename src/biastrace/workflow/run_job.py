@@ -1,5 +1,6 @@
 """The inputs of a job that trains, from its files and settings."""
 
+from biastrace.methods.base import load_method
 from biastrace.methods.running.inputs import RunInputs
 from biastrace.settings.training import Training
 from biastrace.workflow.job import Job
@@ -11,10 +12,10 @@ def run_inputs(job: Job) -> RunInputs:
         rows_file=job.inputs["rows"],
         split_file=job.inputs["split"],
         models=job.inputs.models(),
-        method=job.settings["method"],
+        method=load_method(job.settings["method"]).run_settings(),
         settings=Training(**job.settings["train"]),
         scoring=job.settings["scoring"],
-        code=job.code,
+        recipes=job.recipes,
         version=job.version,
         downloads=job.downloads,
         threads=job.threads,

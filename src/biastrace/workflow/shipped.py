@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-_PACKAGE = Path(__file__).parents[1]
-WORKFLOW = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parents[1]
+PACKAGE = Path(__file__).parents[1]
+WORKFLOW = PACKAGE / "_shipped" if (PACKAGE / "_shipped").is_dir() else PACKAGE.parents[1]
 SNAKEFILE = WORKFLOW / "Snakefile"
 DEFAULT_STUDY = WORKFLOW / "config.yaml"
 SLURM_PROFILE = WORKFLOW / "slurm"
+SITE_PROFILE = Path("slurm/config.yaml")
 
 
 def shipped_studies() -> dict[str, Path]:

@@ -23,6 +23,7 @@ from pathlib import Path
 TABLE_LIBRARIES = (
     "numpy.random",
     "pandas",
+    "psutil",
     "pyarrow.dataset",
     "pyarrow.parquet",
     "pydantic.fields",

@@ -36,41 +36,28 @@ def allow_warm_starts() -> bool:
     return True
 
 
-def worker_of(launcher: int) -> int | None:
-    """The process that does a running launcher's job, once that is settled."""
-    try:
-        return int(_note(launcher).read_text())
-    except (OSError, ValueError):
-        return None
-
-
-def _note(launcher: int) -> Path:
-    return Path(os.environ[FOLDER_VARIABLE], f"{launcher}.worker")
-
-
 def run_warm(script: str, arguments: list[object], *, kind: str | None) -> int | None:
     """The exit status of the script's `run(*arguments)`, or None if the caller must run it.
 
     `kind` names the libraries: `model`, `table`, or None for a cold start.
     """
-    if FOLDER_VARIABLE not in os.environ:
+    # A server started in another environment would outlive its container.
+    if (
+        not kind
+        or FOLDER_VARIABLE not in os.environ
+        or os.environ.get("BIASTRACE_PYTHON", sys.executable) != sys.executable
+    ):
         return None
     folder = Path(os.environ[FOLDER_VARIABLE])
     with socket.socket(socket.AF_UNIX) as server, server.makefile("rb") as replies:
-        worker = None
-        if kind:
-            with suppress(OSError, ValueError):
-                server.connect(_server_address(kind, folder))
-                socket.send_fds(server, [b"."], [0, 1, 2])
-                server.sendall(json.dumps([script, arguments]).encode() + b"\n")
-                worker = int(replies.readline())
-        if worker:
-            _forward_signals(worker)
-        with suppress(OSError):
-            _note(os.getpid()).write_text(str(worker or os.getpid()))
-            atexit.register(_note(os.getpid()).unlink, missing_ok=True)
-        if not worker:
+        try:
+            server.connect(_server_address(kind, folder))
+            socket.send_fds(server, [b"."], [0, 1, 2])
+            server.sendall(json.dumps([script, arguments]).encode() + b"\n")
+            worker = int(replies.readline())
+        except (OSError, ValueError):
             return None
+        _forward_signals(worker)
         try:
             status = int(replies.readline())
         except (OSError, ValueError):  # its supervisor was killed

@@ -11,7 +11,6 @@ from biastrace.study.checking import DataCheck
 from biastrace.study.schema import Study
 from biastrace.study.untrained_checks import check_repairs
 from biastrace.workflow.plan import Plan
-from biastrace.workflow.shipped import SNAKEFILE
 
 _MOST_NAMES = 50
 _MOST_COLUMNS = 8
@@ -20,7 +19,7 @@ _MOST_THIN_CELLS = 10
 
 def overview(study: Study, checked: DataCheck) -> dict[str, Any]:
     check_repairs(study, checked)
-    plan, rows = Plan(study, SNAKEFILE.parent / "scripts"), checked.rows.table
+    plan, rows = Plan(study), checked.rows.table
     return {
         **checked.summary(),
         "runs": len(plan.runs),

@@ -23,8 +23,8 @@ def _adopt(inputs: RunInputs, device: torch.device, candidate: Candidate) -> Fit
     method, settings, folder = candidate.method, candidate.settings, inputs.models["pretrained"]
     assert isinstance(method, AsIs)
     method.check_models(inputs.models)
-    own = model_labels(folder)
-    classes = method.classes_of(own, inputs.labels)
+    names = model_labels(folder)
+    classes = method.classes_of(names, inputs.labels)
     classifier = Classifier.load(
         folder, device=device, max_length=settings.max_length, precision=settings.precision
     )
@@ -42,5 +42,5 @@ def _adopt(inputs: RunInputs, device: torch.device, candidate: Candidate) -> Fit
             parameter.copy_(parameter[order])
     model.config.id2label = dict(enumerate(inputs.labels))
     model.config.label2id = {name: index for index, name in enumerate(inputs.labels)}
-    facts = {"label_map": dict(zip(own, classes, strict=True)), "training_rows": 0}
+    facts = {"label_map": dict(zip(names, classes, strict=True)), "training_rows": 0}
     return untrained_result(classifier, inputs, seconds=0.0, facts=facts)

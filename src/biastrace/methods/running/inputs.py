@@ -12,7 +12,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from biastrace.core.files import file_sha256, json_sha256, read_json, remove, write_json
+from biastrace.core.files import (
+    atomic_together,
+    file_sha256,
+    json_sha256,
+    read_json,
+    remove,
+    write_json,
+)
 from biastrace.core.parquet import read_facts, read_parquet, write_parquet
 from biastrace.core.runs import Run
 from biastrace.core.seeds import derive_seed
@@ -42,8 +49,9 @@ class RunInputs:
     models: Mapping[str, Path]
     method: dict[str, Any]
     settings: Training
-    code: str
     version: str
+    recipes: Mapping[str, Any] = field(default_factory=dict)
+    """Those whose version is not 1."""
     scoring: Mapping[str, Any] = field(default_factory=dict)
     downloads: Path = Path()
     threads: int = 1
@@ -73,7 +81,8 @@ class RunInputs:
             "split_sha256": file_sha256(self.split_file),
             "pretrained": sources.pop("pretrained", None),
             "helper_models": sources,
-            "code_sha256": self.code,
+            "recipes": self.recipes,
+            "code_sha256": json_sha256(self.recipes),
         }
 
     def context(self) -> Context:
@@ -98,16 +107,16 @@ class RunInputs:
         A class's weight is 1 / its prior in training (Attanasio et al., appendix B). Validation
         rows get the same, so that both losses measure one thing.
         """
-        own = training_rows(self.rows, self.split_file, self.run, self.settings.max_rows)
-        training = candidate.method.prepare(own.assign(weight=1.0), context)
+        chosen = training_rows(self.rows, self.split_file, self.run, self.settings.max_rows)
+        training = candidate.method.prepare(chosen.assign(weight=1.0), context)
         context.notes["training_rows"] = len(training)
         weights = np.ones(len(self.labels))
         if candidate.settings.class_weights == "balanced":
             counts = training["label"].value_counts().reindex(self.labels, fill_value=1)
             weights = len(training) / counts.to_numpy()
-        return self._with_classes(training, weights), self._validation(weights)
+        return self._with_classes(training, weights), self.validation(weights)
 
-    def _validation(self, weights: Any) -> pd.DataFrame:
+    def validation(self, weights: Any) -> pd.DataFrame:
         rows = self.rows[self.rows["split"] == "validation"]
         return self._with_classes(rows.assign(weight=1.0), weights)
 
@@ -116,29 +125,33 @@ class RunInputs:
         return rows.assign(weight=rows["weight"] * weights[classes], **{"class": classes})
 
     def fit_and_record(self, fit: Callable[[Candidate], Fitted], target: str) -> None:
-        """Write the classifier as the folder `target`, history.parquet and provenance.json."""
-        scratch = self.folder / "resume-grid"
-        history, facts = search(
-            load_method(self.method).candidates(self.settings),
-            fit,
-            validation=self._validation(np.ones(len(self.labels))),
-            target=self.folder / target,
-            scratch=scratch,
-            fingerprint=json_sha256(self.identity),
-        )
-        write_parquet(pd.DataFrame(history), self.folder / "history.parquet")
-        points = facts.get("grid", history)
-        provenance = {
-            **self.identity,
-            "synthetic_data": read_facts(self.rows_file)["synthetic"],
-            **facts,
-            "training_seconds": sum(point["seconds"] for point in points),
-            "versions": {"biastrace": self.version, **dict(_versions())},
-            "threads": self.threads,
-            "host": os.environ.get("SLURMD_NODENAME", platform.node()),
-        }
-        write_json(provenance, self.folder / "provenance.json")
-        remove(scratch)
+        """Write the classifier as the folder `target`, history.parquet and provenance.json.
+
+        Until all three are complete, those of an earlier run stay.
+        """
+        finished_points = self.folder / "resume-grid"
+        outputs = (self.folder / name for name in (target, "history.parquet", "provenance.json"))
+        with atomic_together(*outputs) as (classifier, history_file, provenance_file):
+            history, facts = search(
+                load_method(self.method).candidates(self.settings),
+                fit,
+                validation=self.validation(np.ones(len(self.labels))),
+                target=classifier,
+                scratch=finished_points,
+                fingerprint=json_sha256(self.identity),
+            )
+            write_parquet(pd.DataFrame(history), history_file)
+            provenance = {
+                **self.identity,
+                "synthetic_data": read_facts(self.rows_file)["synthetic"],
+                **facts,
+                "training_seconds": sum(point["seconds"] for point in facts.get("grid", history)),
+                "versions": {"biastrace": self.version, **dict(_versions())},
+                "threads": self.threads,
+                "host": os.environ.get("SLURMD_NODENAME", platform.node()),
+            }
+            write_json(provenance, provenance_file)
+        remove(finished_points)
 
 
 def _versions() -> Iterator[tuple[str, str]]:

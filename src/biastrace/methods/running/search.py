@@ -29,8 +29,8 @@ class Fitted:
 def validation_score(probabilities: Floats, validation: pd.DataFrame, metric: str) -> float:
     true = validation["class"].to_numpy()
     if metric == "loss":
-        own = probabilities[np.arange(len(true)), true]
-        return float(-np.average(np.log(np.maximum(own, 1e-300)), weights=validation["weight"]))
+        of_true = probabilities[np.arange(len(true)), true]
+        return float(-np.average(np.log(np.maximum(of_true, 1e-300)), weights=validation["weight"]))
     counts = confusion(true=true, predicted=probabilities.argmax(1), classes=probabilities.shape[1])
     return float(accuracy_measures(counts)[metric])
 
@@ -50,8 +50,7 @@ def search(
     """
     if not candidates[0].choice:
         fitted = fit(candidates[0])
-        with atomic(target) as folder:
-            fitted.save(folder)
+        fitted.save(target)
         return fitted.history, fitted.facts
 
     metric = candidates[0].method.choose_by
@@ -77,8 +76,7 @@ def search(
             remove(beaten)
         del fitted
 
-    with atomic(target) as folder:
-        shutil.copytree(scratch / f"point{best()}", folder)
+    shutil.copytree(scratch / f"point{best()}", target)
     points = [
         {
             "settings": candidate.choice,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import pandas as pd
+import numpy as np
 
 from biastrace.methods.running.inputs import RunInputs
 from biastrace.methods.running.search import Fitted, validation_score
@@ -14,9 +14,7 @@ def untrained_result(
     classifier: Classifier, inputs: RunInputs, *, seconds: float, facts: dict[str, Any]
 ) -> Fitted:
     """Its history is one row, for epoch 0."""
-    rows = inputs.rows[inputs.rows["split"] == "validation"]
-    classes = pd.Index(inputs.labels).get_indexer(pd.Index(rows["label"]))
-    rows = rows.assign(weight=1.0, **{"class": classes})
+    rows = inputs.validation(np.ones(len(inputs.labels)))
     probabilities = classifier.probabilities(classifier.encode(rows["text"].tolist()))
     record = {
         "epoch": 0,

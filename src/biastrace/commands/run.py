@@ -1,0 +1,82 @@
+"""`biastrace run`: from a study and options to Snakemake's command line."""
+
+import os
+import sys
+from itertools import pairwise
+from pathlib import Path
+
+from biastrace.core.errors import UserError, suggest
+from biastrace.core.files import atomic, file_sha256
+from biastrace.workflow.resources import local_gpu_count
+from biastrace.workflow.shipped import SITE_PROFILE, SLURM_PROFILE, SNAKEFILE, shipped_studies
+
+
+def run_study(arguments: list[str]) -> None:
+    from biastrace.study.loading import read_study_file
+
+    name, options = split_study(arguments)
+    study = find_study(name)
+    read_study_file(study)
+    options = snakemake_arguments(study, options)
+    # Within a job of another study, this is no job of that study.
+    env = {key: value for key, value in os.environ.items() if not key.startswith("BIASTRACE_PLAN_")}
+    if profile := dict(pairwise(options)).get("--profile"):
+        env["BIASTRACE_PROFILE"] = profile
+    os.execve(sys.executable, [sys.executable, "-m", "snakemake", *options], env)
+
+
+def find_study(name: str) -> Path:
+    if Path(name).is_file():
+        return Path(name)
+    shipped = shipped_studies()
+    if name not in shipped:
+        raise UserError(
+            f"{name} is neither a study file nor a shipped study. {suggest(name, shipped)}"
+        )
+    return shipped[name]
+
+
+def split_study(arguments: list[str]) -> tuple[str, list[str]]:
+    """The study's name, and the options for Snakemake."""
+    if arguments and not arguments[0].startswith("-"):
+        return arguments[0], arguments[1:]
+    # Snakemake would take a study after an option for a target, and plan the default study.
+    for before, argument in pairwise(arguments):
+        is_study = argument.endswith((".yaml", ".yml")) or argument in shipped_studies()
+        is_value = before.startswith("--") and ("config" in before or "profile" in before)
+        if is_study and not is_value and not argument.startswith("-"):
+            raise UserError(f"Name the study before the options: biastrace run {argument} ...")
+    return "default", arguments
+
+
+def snakemake_arguments(study: Path, options: list[str]) -> list[str]:
+    """Use all cores unless told otherwise, and the shipped `slurm` profile unless one is here."""
+    options = [
+        part
+        for option in options
+        for part in (option.split("=", 1) if option.startswith("--profile=") else [option])
+    ]
+    for index, option in enumerate(options[1:], 1):
+        if (options[index - 1], option) == ("--profile", "slurm") and not SITE_PROFILE.is_file():
+            options[index] = str(SLURM_PROFILE)
+
+    def has(*starts: str) -> bool:
+        return any(option.startswith(starts) for option in options)
+
+    ours = []
+    if has("--profile", "--executor", "-e") or "SNAKEMAKE_PROFILE" in os.environ:
+        study = study if has("--directory", "-d") else _snapshot(study)
+    else:
+        ours += [] if has("--cores", "--jobs", "-c", "-j") else ["--cores", "all"]
+        if gpus := local_gpu_count(os.environ.get("CUDA_VISIBLE_DEVICES")):
+            ours += ["--resources", f"local_gpus={gpus}"]
+    # --snakefile comes last of ours, so that a target after it is not taken for a config file.
+    return ["--configfile", str(study.absolute()), *ours, "--snakefile", str(SNAKEFILE), *options]
+
+
+def _snapshot(study: Path) -> Path:
+    """Snakemake opens the config file again in each queued job, when it may be half edited."""
+    copy = Path(".snakemake/biastrace", file_sha256(study)[:16], study.name)
+    with atomic(copy) as scratch:
+        scratch.write_bytes(study.read_bytes())
+    return copy

@@ -1,0 +1,160 @@
+"""A survey in the terms of Snakemake, which knows each job by an empty flag file.
+
+A flag exists if its job need not run. Flags are laid out anew from the records at each start, so
+what Snakemake does to its outputs (deleting, touching, comparing times) never reaches a result.
+"""
+
+import itertools
+import os
+import time
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic_core import to_jsonable_python
+
+from biastrace.core.files import file_sha256, json_sha256, read_json, write_json, write_text
+from biastrace.study.schema import Study
+from biastrace.workflow.plan import Plan
+from biastrace.workflow.preflight import source_to_fetch
+from biastrace.workflow.shipped import PACKAGE, WORKFLOW
+from biastrace.workflow.steps import STEPS, Task
+from biastrace.workflow.survey import Survey
+from biastrace.workflow.takeover import take_over
+from biastrace.workflow.tasks import VERSION, tasks_of
+
+_LONG_AGO = (10**9, 10**9)
+_LOADED = itertools.count()
+
+
+@dataclass(frozen=True)
+class Schedule:
+    plan: Plan
+    tasks: Mapping[str, Task]
+    pending: Collection[str]
+    unusable: Collection[str]
+    """As in `Survey`."""
+
+    @classmethod
+    def survey(cls, study: Study) -> tuple[Self, list[str]]:
+        """Also the lines that announce which runs will be replaced."""
+        plan = Plan(study)
+        # Not those that a sweep beside this dry run sets in the meantime.
+        earlier_flags = set(_scratch(plan).rglob("*.done"))
+        tasks, cache, verified = tasks_of(plan), _scratch(plan) / "verified.json", {}
+        with suppress(FileNotFoundError, ValueError):
+            verified = read_json(cache)
+        take_over(plan.root, tasks)
+        survey = Survey(plan.root, tasks, verified)
+        write_json(verified, cache)
+        schedule = cls(plan, tasks, set(survey.pending), survey.unusable)
+        for task in tasks.values():
+            flag = Path(schedule.flag(task))
+            if schedule.is_done(task):
+                flag.parent.mkdir(parents=True, exist_ok=True)
+                flag.touch()
+                os.utime(flag, _LONG_AGO)
+            elif flag in earlier_flags:
+                flag.unlink(missing_ok=True)
+        write_text(str(time.time()), schedule.flags / "planned")
+        return schedule, list(survey.replacements())
+
+    def freeze(self) -> Path:
+        """For the jobs of a cluster, which must not see later edits of the study or its files."""
+        study = self.plan.study.model_dump_json()
+        content = [study, sorted(self.pending), sorted(self.unusable)]
+        write_json(content, path := Path(self.flags, f"{json_sha256(content)[:16]}.json"))
+        return path.absolute()
+
+    @classmethod
+    def thaw(cls, path: Path) -> Self:
+        study, pending, unusable = read_json(path)
+        plan = Plan(Study.model_validate_json(study))
+        return cls(plan, tasks_of(plan), set(pending), set(unusable))
+
+    @cached_property
+    def writers(self) -> dict[str, Task]:
+        return {path: task for task in self.tasks.values() for path in task.writes}
+
+    @cached_property
+    def flags(self) -> Path:
+        """Snakemake reruns a job whose inputs or rule have changed, so those get other flags."""
+        files = sorted([*WORKFLOW.glob("rules/*.smk"), *WORKFLOW.glob("envs/*.yaml")])
+        ignored = [
+            task.name
+            for task in self.tasks.values()
+            if len(self._waits_for(task)) < len(task.reads)
+        ]
+        state = [self.plan.study.model_dump_json(), VERSION, list(map(file_sha256, files)), ignored]
+        return _scratch(self.plan) / "flags" / json_sha256(state)[:8]
+
+    def flag(self, task: Task) -> str:
+        return f"{self.flags}/{task.rule}/{task.name}.done"
+
+    def is_done(self, task: Task) -> bool:
+        return task.name not in self.pending and not any(
+            path in self.unusable for path in task.writes
+        )
+
+    def _waits_for(self, task: Task) -> list[Task]:
+        """A job that need not run is not to be drawn in by one that only puts a lost file back."""
+
+        def counts(path: str, writer: Task) -> bool:
+            if writer.name in self.pending:
+                return task.name in self.pending
+            return path in self.unusable or self.is_done(writer)
+
+        return [self.writers[path] for path in task.reads if counts(path, self.writers[path])]
+
+    def inputs(self, task: Task) -> list[str]:
+        return list(dict.fromkeys(map(self.flag, self._waits_for(task))))
+
+    def target(self, output: str) -> list[str]:
+        """The flags of the jobs with an output of this name."""
+        reads = [path for task in self.tasks.values() for path in task.outputs.get(output, ())]
+        wanted = (self.writers[path] for path in reads)
+        flags = [
+            self.flag(task) for task in wanted if task.name in self.pending or self.is_done(task)
+        ]
+        return [*dict.fromkeys(flags), *[self.lock] * (not all(map(os.path.exists, flags)))]
+
+    @property
+    def lock(self) -> str:
+        """An output that all studies in one folder share, so that Snakemake runs one at a time."""
+        return str(_scratch(self.plan) / "lock")
+
+    def call(self, task: Task, *, threads: int, gpu_requested: bool) -> dict[str, Any]:
+        """All that the launcher needs to know."""
+        step, settings, forced = STEPS[task.rule], task.settings, self.is_done(task)
+        if task.rule == "fetch_model" and not forced:
+            settings = {"source": source_to_fetch(self.plan.root, task)}
+        return {
+            "script": step.script,
+            "root": str(self.plan.root),
+            "settings": to_jsonable_python(settings),
+            "inputs": task.inputs,
+            "outputs": task.outputs,
+            "key": task.key,
+            "record": task.record,
+            "input_records": list(dict.fromkeys(self.writers[path].record for path in task.reads)),
+            "forced": forced,
+            "benchmark": task.run and f"benchmarks/{task.name}.tsv",
+            "threads": threads,
+            "gpu_requested": gpu_requested,
+            "model_job": step.kind == "model",
+            "package": str(PACKAGE),
+            "version": VERSION,
+        }
+
+
+def _scratch(plan: Plan) -> Path:
+    return Path(".snakemake/biastrace", json_sha256(os.path.relpath(plan.root))[:8])
+
+
+def plan_variable(config_files: Iterable[str | Path]) -> str:
+    """Another for each study that a workflow loads, and the same again in its cluster jobs."""
+    names = sorted({Path(file).name for file in config_files})
+    return f"BIASTRACE_PLAN_{json_sha256([next(_LOADED), names])[:8]}"

@@ -1,0 +1,142 @@
+"""Records for results that have none: those of biastrace 0.1, and runs that lost theirs."""
+
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from biastrace.core.errors import UserError
+from biastrace.core.files import atomic, file_sha256, json_sha256, read_json, write_json
+from biastrace.core.parquet import open_parquet
+from biastrace.core.runs import RUN_COLUMNS, Run
+from biastrace.methods.base import load_method
+from biastrace.settings.sources import folder_sha256
+from biastrace.study.schema import Study
+from biastrace.workflow.history import LAST_START, finished_settings
+from biastrace.workflow.plan import Plan
+from biastrace.workflow.records import MODEL_COPIES, Record, with_inputs
+from biastrace.workflow.steps import Task, essence
+from biastrace.workflow.tasks import run_settings, tasks_of
+
+
+def take_over(root: Path, tasks: Mapping[str, Task]) -> None:
+    """Adds records, and changes no result."""
+    # Only 0.1 wrote a token.
+    last = root / LAST_START
+    if last.exists() and '"token"' in last.read_text("utf-8") and not (root / "keys").exists():
+        _take_over_study(root)
+    for task in tasks.values():
+        if task.makes_run:
+            _run_record(root, task)
+
+
+def _checksum_if_whole(file: Path) -> str:
+    """Without an earlier checksum, a file's own structure must show whether it was cut short."""
+    try:
+        match file.suffix:
+            case ".parquet":
+                open_parquet(file).close()
+            case ".safetensors":
+                safe_open(file, "numpy")
+            case ".json":
+                read_json(file)
+            case ".npz" | ".bin":
+                zipfile.ZipFile(file).close()
+    except (ValueError, UserError, SafetensorError, zipfile.BadZipFile):
+        return ""
+    return file_sha256(file)
+
+
+def _run_record(root: Path, task: Task) -> Record | None:
+    """provenance.json says what a run was made from, whatever the study says now."""
+    if record := Record.read(root / task.record):
+        return record
+    try:
+        made = read_json(root / task.outputs["provenance"][0])
+        settings, run = made["settings"], Run(*(made[column] for column in RUN_COLUMNS))
+        scoring = {name: settings.get(name) for name in ("positive", "threshold")}
+        used = run_settings(load_method(settings["method"]), settings["train"], scoring)
+    except (FileNotFoundError, ValueError, KeyError):
+        return None
+    if run != task.run:
+        return None
+    inputs = {name: task.inputs[name] for name in ("rows", "split")}
+    contents = {inputs["rows"][0]: made["data_sha256"], inputs["split"][0]: made["split_sha256"]}
+    for name, source in _models(made).items():
+        inputs[name], contents[MODEL_COPIES + name] = [MODEL_COPIES + name], source["sha256"]
+    if "repair" in made:
+        base = run._replace(method=made["repair"]["base"]).folder
+        inputs["base"] = [checkpoint := f"{base}/checkpoint"]
+        is_same = (
+            not (root / checkpoint).exists()
+            or folder_sha256(root / checkpoint) == made["base_sha256"]
+        )
+        if is_same and (of_base := Record.read(root / base / "keys/train.json")):
+            contents |= of_base.contents
+    key = {"recipes": made.get("recipes", {}), "settings": essence(used)}
+    record = Record.of(root, with_inputs(key, inputs, contents), task.writes, _checksum_if_whole)
+    write_json(vars(record), root / task.record)
+    return record
+
+
+def _models(provenance: Mapping[str, Any]) -> dict[str, Any]:
+    by_role = {"pretrained": provenance["pretrained"], **provenance["helper_models"]}
+    return {f"model_{role}": source for role, source in by_role.items() if source}
+
+
+def _take_over_study(root: Path) -> None:
+    tasks, contents = list(_trusted_tasks(root)), dict[str, str]()
+    # What a deleted copy of a model held, its runs still know.
+    copies: dict[str, Any] = {}
+    for task in (task for task in tasks if task.makes_run):
+        with suppress(FileNotFoundError, ValueError, KeyError):
+            sources = _models(read_json(root / task.outputs["provenance"][0]))
+            copies |= {task.inputs[name][0]: source for name, source in sources.items()}
+    # This folder shows that the work is done, so it appears last.
+    with atomic(root / "keys") as keys:
+        keys.mkdir()
+        for task in tasks:
+            record = _run_record(root, task) if task.makes_run else None
+            if not task.makes_run and contents.keys() >= set(task.reads):
+                key = with_inputs({**task.key, "recipes": {}}, task.inputs, contents)
+                record = Record.of(root, key, task.writes, _checksum_if_whole)
+                if not record.files and (source := copies.get(task.writes[0])):
+                    record = replace(
+                        record,
+                        contents={task.writes[0]: source["sha256"]},
+                        revision=source["revision"],
+                    )
+                write_json(
+                    vars(record), root / task.record if task.run else keys / f"{task.name}.json"
+                )
+            contents |= record.contents if record else {}
+
+
+def _trusted_tasks(root: Path) -> Iterator[Task]:
+    """The jobs of the study that finished last, and those that all studies asked for alike."""
+    studies = [read_json(file)["frozen_plan"] for file in root.glob(f"plans/{'?' * 16}.json")]
+    finished = []
+    with suppress(UserError):
+        # Any start that outdated something removed the report.
+        finished = [finished_settings(root)] * (root / "report.html").exists()
+    asked, ways = [], defaultdict(set)
+    for study in [*finished, *studies]:
+        signatures: dict[str, str] = {}
+        for task in tasks_of(Plan(Study.model_validate({"name": "old"} | study))).values():
+            if "biastrace" not in task.recipes:
+                reads = {path: signatures[path] for path in task.reads}
+                signature = json_sha256([task.key["settings"], reads])
+                signatures |= dict.fromkeys(task.writes, signature)
+                ways[task.name].add(signature)
+                asked.append((task, signature, reads, any(study is one for one in finished)))
+    trusted: dict[str, str] = {}
+    for task, signature, reads, has_finished in asked:
+        is_sure = has_finished or len(ways[task.name]) == 1
+        if is_sure and task.writes[0] not in trusted and reads.items() <= trusted.items():
+            trusted |= dict.fromkeys(task.writes, signature)
+            yield task

@@ -1,0 +1,362 @@
+"""What keeps a stored result valid and what does not, on the folder that release 0.1.0 wrote."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+from biastrace.core.files import file_sha256, read_json, write_json
+from biastrace.methods.base import method_class
+from biastrace.settings.base import Count
+from biastrace.settings.training import Training
+from biastrace.study.loading import read_study_file
+from biastrace.workflow import tasks
+from biastrace.workflow.steps import RECIPES, essence
+from in_process import run_pending, surveyed
+from release.archive import RESULTS, unpack
+
+SUMMARIES = {"metrics", "compare", "records", "table", "verdicts", "figures", "report"}
+RUN = "tiny/imbalanced/ear/seed0"
+FOLDER = RESULTS / "runs" / RUN
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    return unpack(tmp_path_factory.mktemp("released"))
+
+
+@pytest.fixture
+def old(released, tmp_path, monkeypatch):
+    """The study, in a copy of the folder that no later version has seen."""
+    monkeypatch.chdir(shutil.copytree(released, tmp_path / "old"))
+    return read_study_file(Path("study.yaml"))
+
+
+@pytest.fixture
+def study(old):
+    surveyed(old)
+    return old
+
+
+def pending(study):
+    """Apart from the summaries, which a new version of the package makes again."""
+    return {name for name in surveyed(study)[0].pending if name.split("/")[0] not in SUMMARIES}
+
+
+def trainings(names):
+    return {name.removeprefix("train/") for name in names if name.startswith("train/")}
+
+
+def runs_of(study, *methods):
+    runs = surveyed(study)[0].plan.runs
+    return {
+        run.folder.removeprefix("runs/") for run in runs if not methods or run.method in methods
+    }
+
+
+def checksums(folder):
+    return {file: file_sha256(file) for file in folder.rglob("*") if file.is_file()}
+
+
+def cut_short(file):
+    os.truncate(file, file.stat().st_size // 2)
+
+
+def rewrite_unnoticed(file, old, new):
+    """The same size and time, as a restore from a backup can leave them."""
+    status, content = file.stat(), file.read_bytes()
+    assert old in content
+    assert len(old) == len(new)
+    file.write_bytes(content.replace(old, new, 1))
+    os.utime(
+        file, ns=(status.st_atime_ns, status.st_mtime_ns - 10**15 * ("results" not in file.parts))
+    )
+
+
+def test_the_results_of_the_release_are_taken_over_as_they_are(old):
+    before = checksums(RESULTS)
+    schedule, announced = surveyed(old)
+    assert {name.split("/")[0] for name in schedule.pending} == SUMMARIES
+    assert announced == ""
+    assert checksums(RESULTS).items() >= before.items()
+
+
+def test_summaries_of_the_results_taken_over_equal_those_of_the_release(old):
+    before = {file: pd.read_parquet(file) for file in RESULTS.glob("tables/*.parquet")}
+    shutil.rmtree(RESULTS / "tables")
+    run_pending(surveyed(old)[0])
+    assert len(before) > 25
+    for file, table in before.items():
+        found = pd.read_parquet(file)[list(table)]
+        pd.testing.assert_frame_equal(found, table, rtol=1e-6, obj=file.name)
+
+
+def copy_elsewhere(study):
+    shutil.copytree(RESULTS, "else/where", copy_function=shutil.copyfile)
+    for folder in (RESULTS, ".snakemake"):
+        shutil.rmtree(folder)
+    study.update(output="else", name="where")
+
+
+def rename_files(study):
+    Path("bios.csv").rename("people.txt")
+    Path("terms.txt").rename("words.txt")
+    Path("tiny").rename("base")
+    study["data"]["path"], study["models"]["tiny"] = "people.txt", "base"
+    study["test_sets"]["other"]["terms"] = "words.txt"
+
+
+def delete_pretrained(study):
+    shutil.rmtree(RESULTS / "pretrained")
+
+
+def delete_large_files(study):
+    for path in [*RESULTS.rglob("hidden.parquet"), *RESULTS.rglob("attention.parquet")]:
+        path.unlink()
+    for path in [*RESULTS.rglob("checkpoint"), RESULTS / "benchmarks"]:
+        shutil.rmtree(path)
+
+
+def add_a_note(study):
+    (FOLDER / "checkpoint/README.md").write_text("The best one so far.")
+
+
+@pytest.mark.parametrize("upgraded", [False, True], ids=["before upgrading", "after"])
+@pytest.mark.parametrize(
+    "change", [copy_elsewhere, rename_files, delete_pretrained, delete_large_files, add_a_note]
+)
+def test_what_changes_no_result_reruns_none(old, change, upgraded):
+    if upgraded:
+        surveyed(old)
+    change(old)
+    assert pending(old) == set()
+
+
+def test_a_new_version_of_the_package_reruns_the_summaries_alone(study, monkeypatch):
+    run_pending(surveyed(study)[0])
+    assert surveyed(study)[0].pending == {"figures", "report"}
+    monkeypatch.setattr(tasks, "VERSION", "99")
+    assert {name.split("/")[0] for name in surveyed(study)[0].pending} == SUMMARIES
+
+
+def test_a_new_key_with_a_default_changes_no_key():
+    class Later(Training):
+        restarts: Count = 1
+
+    assert (
+        essence(Later(epochs=2))
+        == essence(Training(epochs=2))
+        != essence(Later(epochs=2, restarts=3))
+    )
+    assert essence(Training(max_grad_norm=None)) != essence(Training())
+
+
+def test_a_raised_recipe_reruns_what_it_is_of(study, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(method_class("ear"), "recipe", 2)
+        assert trainings(pending(study)) == runs_of(study, "ear")
+        assert "this version of biastrace computes `ear` differently" in surveyed(study)[1]
+    monkeypatch.setitem(RECIPES, "dump", 2)
+    assert {name.split("/")[0] for name in pending(study)} == {"dump", "summarise"}
+
+
+def test_a_changed_setting_is_announced_and_reruns_its_runs_and_their_repairs(old):
+    old["methods"]["plain"]["train"] = {"epochs": 1}
+    schedule, announced = surveyed(old)
+    assert trainings(schedule.pending) == runs_of(old, "plain", "pruned")
+    assert announced.startswith("6 of 13 finished runs will be replaced.")
+    assert "tiny/balanced/plain/seed0 and 3 more: `train.epochs` changed." in announced
+    del old["methods"]["plain"]["train"]
+    assert pending(old) == set()
+
+
+@pytest.mark.parametrize("upgraded", [False, True], ids=["before upgrading", "after"])
+def test_data_restored_from_a_backup_reruns_every_run(old, upgraded):
+    if upgraded:
+        surveyed(old)
+    rewrite_unnoticed(Path("bios.csv"), b"After 12", b"After 13")
+    schedule, announced = surveyed(old)
+    assert trainings(schedule.pending) == runs_of(old)
+    assert "13 of 13 finished runs" in announced
+    assert "the content of `data.path` changed" in announced
+
+
+def test_changed_weights_rerun_the_runs_that_start_from_them(study):
+    weights = Path("tiny/model.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-1] + b"\x01")
+    schedule, announced = surveyed(study)
+    assert trainings(schedule.pending) == runs_of(study, "plain", "ear", "pruned")
+    assert "the pretrained model changed" in announced
+
+
+def test_data_saved_anew_with_the_same_rows_retrains_nothing(study):
+    # As another version of pyarrow would have written them.
+    rows = RESULTS / "data/rows.parquet"
+    stored = pq.read_table(rows)
+    pd.read_csv("bios.csv").assign(note="unused").to_parquet("bios.parquet")
+    study["data"]["path"] = "bios.parquet"
+    schedule, announced = surveyed(study)
+    assert "A run whose inputs come out the same is kept." in announced
+    with pytest.MonkeyPatch.context() as patch:
+        write = pq.write_table
+        patch.setattr(pq, "write_table", lambda table, path, **_: write(table, path))
+        worked = run_pending(schedule)
+    assert {name for name in worked if name.split("/")[0] not in SUMMARIES} == {"rows"}
+    assert pq.read_table(rows).equals(stored)
+    assert pending(study) == set()
+
+
+@pytest.mark.parametrize("upgraded", [False, True], ids=["before upgrading", "after"])
+@pytest.mark.parametrize(
+    ("file", "job"),
+    [
+        (f"runs/{RUN}/checkpoint/model.safetensors", f"train/{RUN}"),
+        (f"runs/{RUN}/checkpoint/tokenizer.json", f"train/{RUN}"),
+        (f"runs/{RUN}/provenance.json", f"train/{RUN}"),
+        (f"runs/{RUN}/predictions/test.parquet", f"predict/{RUN}"),
+        (f"runs/{RUN}/hidden.parquet", f"dump/{RUN}"),
+        (
+            "runs/none/imbalanced/tfidf/seed1/classifier/weights.npz",
+            "train/none/imbalanced/tfidf/seed1",
+        ),
+        ("parts/layers/tiny/ear/layers.parquet", "summarise/layers/tiny/ear"),
+    ],
+)
+def test_an_output_cut_short_is_made_again(old, file, job, upgraded):
+    if upgraded:
+        surveyed(old)
+    cut_short(RESULTS / file)
+    jobs = pending(old)
+    assert job in jobs
+    assert trainings(jobs) == trainings([job])
+
+
+def test_a_changed_byte_or_a_lost_file_in_a_checkpoint_is_noticed(study):
+    rewrite_unnoticed(FOLDER / "checkpoint/config.json", b"nurse", b"purse")
+    (RESULTS / "runs/tiny/imbalanced/ear/seed1/checkpoint/model.safetensors").unlink()
+    schedule, announced = surveyed(study)
+    assert trainings(schedule.pending) == runs_of(study, "ear")
+    assert "config.json is damaged" in announced
+
+
+def test_a_damaged_prediction_is_restored_without_training(study):
+    file = FOLDER / "predictions/test.parquet"
+    before = pd.read_parquet(file)
+    cut_short(file)
+    assert not trainings(run_pending(surveyed(study)[0]))
+    assert pd.read_parquet(file)["row_id"].equals(before["row_id"])
+    assert pending(study) == set()
+
+
+def test_a_run_that_lost_its_records_is_not_trained_again(study):
+    shutil.rmtree(FOLDER / "keys")
+    jobs = pending(study)
+    assert f"predict/{RUN}" in jobs
+    assert not trainings(jobs)
+
+
+def test_a_run_in_the_folder_of_another_is_not_trusted(study):
+    other = FOLDER.with_name("seed1")
+    shutil.rmtree(other)
+    shutil.copytree(FOLDER, other)
+    assert trainings(pending(study)) == {"tiny/imbalanced/ear/seed1"}
+
+
+def test_a_deleted_checkpoint_is_trained_again_once_it_is_needed(study):
+    shutil.rmtree(FOLDER / "checkpoint")
+    study["ablation_rows"] = 10
+    schedule, announced = surveyed(study)
+    assert trainings(schedule.pending) == {RUN}
+    assert "checkpoint was deleted, and is needed again" in announced
+
+
+def test_a_new_seed_fetches_a_deleted_model_and_draws_no_other_run_in(study):
+    delete_pretrained(study)
+    schedule, announced = surveyed(study | {"seeds": 3})
+    assert all(name.endswith("seed2") for name in trainings(schedule.pending))
+    assert announced == ""
+    waits = {
+        seed: any(
+            "fetch_model" in flag
+            for flag in schedule.inputs(schedule.tasks[f"train/tiny/imbalanced/ear/seed{seed}"])
+        )
+        for seed in (0, 2)
+    }
+    assert waits == {0: False, 2: True}
+
+
+def test_a_deleted_copy_of_a_hub_model_comes_back_at_its_revision(old):
+    # As if the release had taken this model from the hub.
+    source, revision = {"id": "lab/tiny"}, "0123456789abcdef" * 2 + "01234567"
+    old["models"]["tiny"] = source
+    for file in RESULTS.glob("plans/*.json"):
+        file.unlink()
+    settings = surveyed(old | {"output": "unused"})[0].plan.study.model_dump(mode="json")
+    settings = {
+        key: json.dumps(value) for key, value in settings.items() if key not in ("name", "output")
+    }
+    write_json(settings, RESULTS / "plans/finished.json")
+    write_json({"token": "", "settings": settings}, RESULTS / "plans/last.json")
+    for file in RESULTS.glob("runs/tiny/*/*/*/provenance.json"):
+        made = read_json(file)
+        write_json(
+            made | {"pretrained": made["pretrained"] | source | {"revision": revision}}, file
+        )
+    delete_pretrained(old)
+
+    assert pending(old) == set()
+    schedule = surveyed(old | {"seeds": 3})[0]
+    (fetch,) = (task for name, task in schedule.tasks.items() if name.endswith("-tiny"))
+    call = schedule.call(fetch, threads=1, gpu_requested=False)
+    assert (call["settings"]["source"]["id"], call["settings"]["source"]["revision"]) == (
+        "lab/tiny",
+        revision,
+    )
+
+
+def start_another_study_as_the_release_did(change):
+    (frozen,) = RESULTS.glob(f"plans/{'?' * 16}.json")
+    other, last = read_json(frozen), read_json(RESULTS / "plans/last.json")
+    change(other["frozen_plan"])
+    write_json(other, frozen.with_stem("0" * 16))
+    last["settings"] = {key: json.dumps(other["frozen_plan"][key]) for key in last["settings"]}
+    write_json(last, RESULTS / "plans/last.json")
+    (RESULTS / "report.html").unlink()
+
+
+def test_of_an_interrupted_sweep_all_that_is_certain_is_taken_over(old):
+    start_another_study_as_the_release_did(lambda study: study.update(ablation_rows=9))
+    analyses = {part for name in pending(old) for part in name.split("/")} & set(old["analyses"])
+    assert analyses == {"ablation", "head_map"}
+    assert {name.split("/")[0] for name in pending(old)} == {"measure", "summarise"}
+
+
+def test_rows_that_may_be_of_other_data_are_read_again(old):
+    start_another_study_as_the_release_did(lambda study: study["data"].update(seed=1))
+    schedule = surveyed(old)[0]
+    assert {"rows", f"predict/{RUN}"} <= schedule.pending
+    later = [
+        name
+        for name, task in schedule.tasks.items()
+        if task.reads and not task.makes_run and task.rule != "split"
+    ]
+    assert not trainings(run_pending(schedule, skip=later))
+
+
+def test_a_rerun_that_fails_while_saving_leaves_the_old_run_whole(study, monkeypatch):
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    before = checksums(FOLDER)
+    changed = study | {
+        "methods": study["methods"] | {"ear": study["methods"]["ear"] | {"train": {"epochs": 1}}}
+    }
+    monkeypatch.setattr("biastrace.methods.running.inputs.write_json", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        run_pending(surveyed(changed)[0])
+    assert checksums(FOLDER) == before
+    assert pending(study) == set()
