@@ -6,20 +6,26 @@ stands in for all 1,200 when the summaries are made.
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import yaml
 
+from biastrace.core.files import file_sha256, write_json
 from biastrace.core.parquet import write_parquet
 from biastrace.evaluation.tables.term_auc import score_terms
 from biastrace.study.loading import parse_study
+from biastrace.workflow.plan import Plan
+from biastrace.workflow.records import Record, with_inputs
+from biastrace.workflow.tasks import tasks_of
 
 SMALL_BERT = "google/bert_uncased_L-2_H-128_A-2"
 ONE_RUN = {
@@ -37,16 +43,8 @@ SWEEP = {
     "methods": {"plain": {"kind": "plain"}, "ear": {"kind": "ear"}, "ear2": {"kind": "ear"}},
     "seeds": 100,
 }
-SUMMARY_RULES = [
-    "metrics",
-    "compare",
-    "records",
-    "verdicts",
-    "summarise",
-    "table",
-    "figures",
-    "report_page",
-]
+
+checksum = cache(file_sha256)
 
 
 def run_study(folder: Path, study: dict[str, object], *options: str) -> tuple[float, float]:
@@ -64,15 +62,25 @@ def run_study(folder: Path, study: dict[str, object], *options: str) -> tuple[fl
     return time.perf_counter() - started, usage.ru_maxrss / 1024
 
 
-def copy_first_run(results: Path) -> None:
-    first = "a/balanced/plain/seed0"
-    for run in parse_study(SWEEP, "the sweep").runs():
-        name = run.folder.removeprefix("runs/")
-        if name != first:
-            shutil.copytree(results / "runs" / first, results / run.folder, copy_function=os.link)
-            for job in (results / "benchmarks/train", results / "benchmarks/predict"):
-                (job / name).parent.mkdir(parents=True, exist_ok=True)
-                os.link(job / f"{first}.tsv", job / f"{name}.tsv")
+def copy_first_run(folder: Path) -> None:
+    """Link the one real run's files into every other's place, and record them as made there."""
+    plan = Plan(parse_study({**SWEEP, "output": str(folder / "results")}, "the sweep"))
+    root, contents = plan.root, dict[str, str]()
+    for task in tasks_of(plan).values():
+        if not (task.run or task.rule in ("rows", "probe", "split", "fetch_model")):
+            continue
+        for path in [*task.writes, *[f"benchmarks/{task.name}.tsv"] * bool(task.run)]:
+            first = re.sub(r"\w+/\w*balanced/\w+/seed\d+", "a/balanced/plain/seed0", path)
+            source = root / re.sub(r"splits/.*", "splits/balanced/seed0.parquet", first)
+            if source.is_dir() and first != path:
+                shutil.copytree(source, root / path, copy_function=os.symlink)
+            elif not (root / path).exists():
+                (root / path).parent.mkdir(parents=True, exist_ok=True)
+                (root / path).symlink_to(source)
+        key = with_inputs(task.key, task.inputs, contents)
+        record = Record.of(root, key, task.writes, lambda file: checksum(file.resolve()))
+        write_json(vars(record), root / task.record)
+        contents |= record.contents
 
 
 def term_auc_seconds(folder: Path, rows: int = 76_564, terms: int = 50, runs: int = 10) -> float:
@@ -101,9 +109,11 @@ def main() -> None:
         seconds, memory = run_study(folder, SWEEP, "-n")
         print(f"planning 1,200 runs: {seconds:.0f} s, {memory:.0f} MB")
         run_study(folder, ONE_RUN)
-        copy_first_run(folder / "results/scale")
-        seconds, memory = run_study(folder, SWEEP, "--allowed-rules", "all", *SUMMARY_RULES)
+        copy_first_run(folder)
+        seconds, memory = run_study(folder, SWEEP)
         print(f"summarising 1,200 runs: {seconds:.0f} s, {memory:.0f} MB in the largest process")
+        seconds, memory = run_study(folder, SWEEP)
+        print(f"finding that 1,200 runs are up to date: {seconds:.0f} s, {memory:.0f} MB")
 
 
 if __name__ == "__main__":
