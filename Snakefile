@@ -7,6 +7,7 @@ min_version("9.27")
 
 include: "rules/common.smk"
 include: "rules/resources.smk"
+include: "rules/jobs.smk"
 include: "rules/steps.smk"
 
 

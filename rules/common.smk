@@ -88,14 +88,17 @@ def start():
     remember_start(plan.study)
     for earlier in set(schedule.flags.parent.iterdir()) - {schedule.flags}:
         remove(earlier)
+    schedule.running.write_text(str(STARTED))
     allow_warm_starts()
 
 
 def announce_report():
+    remove(schedule.running)
     if (plan.root / "report.html").exists():
         print(f"biastrace: the report is {ROOT}/report.html", file=sys.stderr)
 
 
 def repeat_errors():
+    remove(schedule.running)
     for message in failure_messages([f"{ROOT}/logs/{name}.log" for name in schedule.tasks], STARTED):
         print(message, file=sys.stderr)

@@ -269,7 +269,7 @@ def test_a_test_set_reruns_only_its_predictions(project):
     ("file", "old", "new"),
     [
         ("src/biastrace/training/loop.py", "warmup_steps", "rising_steps"),
-        ("rules/steps.smk", "python=$BIASTRACE_PYTHON", "python=${{BIASTRACE_PYTHON}}"),
+        ("rules/jobs.smk", "python=$BIASTRACE_PYTHON", "python=${{BIASTRACE_PYTHON}}"),
     ],
 )
 def test_a_refactoring_reruns_nothing(project, file, old, new):
@@ -327,6 +327,22 @@ def test_two_studies_in_one_folder_cannot_run_at_once(project):
     assert outputs("training_only", seeds=2) & outputs(seeds=3)
 
 
+KILL_SNAKEMAKE = "import os; os.kill(os.getppid(), 9)"
+
+
+def test_a_run_that_finished_after_snakemake_was_killed_is_kept(project, tmp_path):
+    killed, run = project.copy(tmp_path), "tiny/balanced/new/seed0"
+    methods = project.study["methods"] | {"new": {"kind": "ear", "variants": "balanced"}}
+    # The job ends Snakemake, which started it, and carries on.
+    script = killed.folder / "scripts/train.py"
+    script.write_text(f"{script.read_text()}\n{KILL_SNAKEMAKE}")
+    study = write_study(killed.folder, project.study | {"methods": methods})
+    env = killed.env | {"BIASTRACE_WARM_START": "0"}
+    assert biastrace("run", study, cwd=killed.folder, env=env, check=False).returncode == -9
+    assert (killed.results / f"runs/{run}/keys/train.json").exists()
+    assert without_summaries(killed.planned(methods=methods)) == jobs_of([run]) - {f"train/{run}"}
+
+
 MODULE = """
 configfile: "theirs.yaml"
 
@@ -358,6 +374,11 @@ def test_another_workflow_can_load_ours_as_a_module(project, tmp_path):
     assert re.search(r"^bias_train +1$", run(methods=methods), re.MULTILINE)
     assert int((theirs.folder / "lines.txt").read_text()) - 1 == (before - 1) // 3 * 4
     assert "Nothing to be done" in run(methods=methods)
+
+    prefixed = MODULE.replace("    config:", '    prefix: "else"\n    config:')
+    (theirs.folder / "prefixed.smk").write_text(prefixed)
+    with pytest.raises(AssertionError, match="cannot run under a `prefix`"):
+        theirs.snakemake("bias_training_only", "--snakefile", "prefixed.smk")
 
 
 def test_the_rules_use_nothing_of_snakemakes_insides():

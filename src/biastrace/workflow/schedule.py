@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -37,6 +37,7 @@ class Schedule:
     pending: Collection[str]
     unusable: Collection[str]
     """As in `Survey`."""
+    flags: Path = Path()
 
     @classmethod
     def survey(cls, study: Study) -> tuple[Self, list[str]]:
@@ -51,6 +52,7 @@ class Schedule:
         survey = Survey(plan.root, tasks, verified)
         write_json(verified, cache)
         schedule = cls(plan, tasks, set(survey.pending), survey.unusable)
+        schedule = replace(schedule, flags=schedule._folder_of_flags())
         for task in tasks.values():
             flag = Path(schedule.flag(task))
             if schedule.is_done(task):
@@ -65,23 +67,28 @@ class Schedule:
     def freeze(self) -> Path:
         """For the jobs of a cluster, which must not see later edits of the study or its files."""
         study = self.plan.study.model_dump_json()
-        content = [study, sorted(self.pending), sorted(self.unusable)]
+        content = [study, sorted(self.pending), sorted(self.unusable), str(self.flags)]
         write_json(content, path := Path(self.flags, f"{json_sha256(content)[:16]}.json"))
         return path.absolute()
 
     @classmethod
     def thaw(cls, path: Path) -> Self:
-        study, pending, unusable = read_json(path)
+        study, pending, unusable, flags = read_json(path)
         plan = Plan(Study.model_validate_json(study))
-        return cls(plan, tasks_of(plan), set(pending), set(unusable))
+        return cls(plan, tasks_of(plan), set(pending), set(unusable), Path(flags))
 
     @cached_property
     def writers(self) -> dict[str, Task]:
         return {path: task for task in self.tasks.values() for path in task.writes}
 
-    @cached_property
-    def flags(self) -> Path:
-        """Snakemake reruns a job whose inputs or rule have changed, so those get other flags."""
+    def _folder_of_flags(self) -> Path:
+        """Another wherever Snakemake would distrust a flag that it knows, and rerun a valid job.
+
+        It does if the job's rule or inputs have changed, or if it was killed while the job ran.
+        """
+        killed = self.running.with_name("killed")
+        with suppress(FileNotFoundError):
+            self.running.replace(killed)
         files = sorted([*WORKFLOW.glob("rules/*.smk"), *WORKFLOW.glob("envs/*.yaml")])
         ignored = [
             task.name
@@ -89,6 +96,7 @@ class Schedule:
             if len(self._waits_for(task)) < len(task.reads)
         ]
         state = [self.plan.study.model_dump_json(), VERSION, list(map(file_sha256, files)), ignored]
+        state.append(killed.read_text() if killed.exists() else "")
         return _scratch(self.plan) / "flags" / json_sha256(state)[:8]
 
     def flag(self, task: Task) -> str:
@@ -120,6 +128,11 @@ class Schedule:
             self.flag(task) for task in wanted if task.name in self.pending or self.is_done(task)
         ]
         return [*dict.fromkeys(flags), *[self.lock] * (not all(map(os.path.exists, flags)))]
+
+    @property
+    def running(self) -> Path:
+        """Holds the time of the start, from the first job until Snakemake ends in order."""
+        return _scratch(self.plan) / "running"
 
     @property
     def lock(self) -> str:
