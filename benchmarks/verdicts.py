@@ -92,12 +92,12 @@ def run_job(folder: Path) -> None:
 
     against = {name: ["plain"] for name in METHODS}
     settings = {"scoring": {}, "untrained": [], "against": against, "max_f1_loss": 0.01}
+    settings["analyses"] = ["layers", "head_map", "ablation"]
     call = {
         "inputs": {
             "rows": ["rows.parquet"],
             "predictions": of_runs("predictions/validation") + of_runs("predictions/test"),
-            "ablations": of_runs("ablation"),
-            "head_maps": of_runs("head_map"),
+            "measurements": of_runs("ablation") + of_runs("head_map"),
             "tables": [f"{name}.parquet" for name in ("significance", "layers", "head_map")],
         },
         "outputs": {"parquet": [f"{name}.parquet" for name in ("verdicts", "intervals", "flags")]},

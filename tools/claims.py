@@ -3,7 +3,7 @@
 Their 95% intervals cover seeds alone, and are not corrected for their number.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,11 +15,10 @@ from biastrace.analyses.terms.measure import RANKINGS, TOP_TERMS
 from biastrace.core.parquet import read_parquet
 from biastrace.core.runs import NO_MODEL, RUN_COLUMNS, Run
 from biastrace.evaluation.arms import ARM_COLUMNS
+from biastrace.presentation.tables import Tables
 from biastrace.stats.classification import Floats
 from biastrace.stats.pairs import jackknife, mean_distance
 from biastrace.stats.spread import Spread
-
-Tables = Mapping[str, pd.DataFrame]
 
 
 class Measure(NamedTuple):
@@ -55,8 +54,8 @@ def ratio_over_seeds(new: Floats, old: Floats, *, paired: bool) -> tuple[float, 
 
 def eo_ratios(tables: Tables) -> Iterator[Measure]:
     runs = tables["metrics"].query("set == 'test' and metric == 'eo'")
-    for keys, own in runs.groupby(["model", "method"], sort=False):
-        eo = own.pivot(index="seed", columns="variant", values="value")
+    for keys, part in runs.groupby(["model", "method"], sort=False):
+        eo = part.pivot(index="seed", columns="variant", values="value")
         if {"imbalanced", "balanced"} <= set(eo):
             ratio = ratio_over_seeds(*eo[["imbalanced", "balanced"]].to_numpy().T, paired=False)
             yield Measure("EO, imbalanced over balanced", _about(*keys), *ratio)
@@ -69,8 +68,8 @@ def layer_peaks(tables: Tables) -> Iterator[Measure]:
     """
     if "layers" not in tables:
         return
-    for keys, own in tables["layers"].groupby(["model", "method"], sort=False):
-        distances, last = LayerDistances.of(own), int(own["layer"].max())
+    for keys, part in tables["layers"].groupby(["model", "method"], sort=False):
+        distances, last = LayerDistances.of(part), int(part["layer"].max())
         sides = [distances.variants == variant for variant in ("balanced", "imbalanced")]
         if not all(side.any() for side in sides):
             sides = [np.ones_like(side) for side in sides]
@@ -91,9 +90,9 @@ def head_effects(tables: Tables) -> Iterator[Measure]:
     """The fairest head is chosen on the rows that it is scored on, which flatters it."""
     if "ablation" not in tables:
         return
-    for arm, own in tables["ablation"].groupby(ARM_COLUMNS, sort=False):
-        eo = own.pivot_table(index="head", columns="seed", values="eo")
-        excess = eo - own.pivot_table(index="head", columns="seed", values="eo_chance")
+    for arm, part in tables["ablation"].groupby(ARM_COLUMNS, sort=False):
+        eo = part.pivot_table(index="head", columns="seed", values="eo")
+        excess = eo - part.pivot_table(index="head", columns="seed", values="eo_chance")
         for which, left in (("median", excess.median()), ("fairest", excess.min())):
             name = f"EO above chance without the {which} head"
             yield Measure(name, _about(*arm), *mean_over_seeds(left.to_numpy()))
@@ -109,11 +108,11 @@ def head_effects(tables: Tables) -> Iterator[Measure]:
 def lowest_entropy_terms(tables: Tables) -> Iterator[Measure]:
     if "overfitting_terms" not in tables:
         return
-    for arm, own in tables["overfitting_terms"].groupby(ARM_COLUMNS, sort=False):
-        every = own.groupby("seed")["positive_share"].mean().to_numpy()
+    for arm, part in tables["overfitting_terms"].groupby(ARM_COLUMNS, sort=False):
+        every = part.groupby("seed")["positive_share"].mean().to_numpy()
         yield Measure("positive share of all terms", _about(*arm), *mean_over_seeds(every))
         for ranking in RANKINGS:
-            lowest = own.sort_values(ranking).groupby("seed").head(TOP_TERMS)
+            lowest = part.sort_values(ranking).groupby("seed").head(TOP_TERMS)
             shares = lowest.groupby("seed")["positive_share"].mean().to_numpy()
             name = f"positive share of the {TOP_TERMS} lowest by {ranking}"
             yield Measure(name, _about(*arm), *mean_over_seeds(shares))
@@ -124,10 +123,10 @@ def epoch_times(tables: Tables) -> Iterator[Measure]:
     """Against the method `control`, which has EAR's schedule, or else the first."""
     epochs = tables["history"].query("epoch > 0")
     seconds = epochs.groupby(RUN_COLUMNS, sort=False)["seconds"].mean().reset_index()
-    for keys, own in seconds.groupby(["model", "variant"], sort=False):
-        methods = list(own["method"].unique())
+    for keys, part in seconds.groupby(["model", "variant"], sort=False):
+        methods = list(part["method"].unique())
         base = "control" if "control" in methods else methods[0]
-        table = own.pivot(index="seed", columns="method", values="seconds")
+        table = part.pivot(index="seed", columns="method", values="seconds")
         for method in (method for method in methods if method != base):
             ratio = ratio_over_seeds(*table[[method, base]].to_numpy().T, paired=True)
             yield Measure(f"time of an epoch, over {base}'s", _about(*keys, method), *ratio)

@@ -100,8 +100,8 @@ def measure(name: str, count: int) -> Iterator[Rates]:
 
 def _coverages(outcomes: list[Outcome]) -> Iterator[float]:
     for quantity in {one.quantity for one in outcomes} - {None}:
-        own = [one for one in outcomes if one.quantity == quantity]
-        mean = np.mean([one.verdict.estimate for one in own])
-        truths = np.array([mean if one.truth is None else one.truth for one in own])
-        low, high = np.array([(one.verdict.low, one.verdict.high) for one in own]).T
+        alike = [one for one in outcomes if one.quantity == quantity]
+        mean = np.mean([one.verdict.estimate for one in alike])
+        truths = np.array([mean if one.truth is None else one.truth for one in alike])
+        low, high = np.array([(one.verdict.low, one.verdict.high) for one in alike]).T
         yield float(np.mean((low <= truths + 1e-9) & (truths - 1e-9 <= high)))

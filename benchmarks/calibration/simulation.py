@@ -70,8 +70,8 @@ class Rows:
         return np.where(ease < limits, self.mistaken_for, scored_set(self.design).rows.true)
 
 
-def mix(shared: Floats, own: Floats, correlation: float) -> Floats:
-    return correlation**0.5 * shared + (1 - correlation) ** 0.5 * own
+def mix(shared: Floats, luck: Floats, correlation: float) -> Floats:
+    return correlation**0.5 * shared + (1 - correlation) ** 0.5 * luck
 
 
 @dataclass(frozen=True)

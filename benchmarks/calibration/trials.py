@@ -78,10 +78,10 @@ def auc_effect(rng: np.random.Generator, shift: float) -> Iterator[Outcome]:
             + simulation.mix(shared, rng.standard_normal(count), 0.8)
             for _ in range(4)
         ]
-        own = gather(on, dict.fromkeys(range(4), on.rows.true))
-        own.measures.clear()
-        add_terms(own, by_seed, subgroups)
-        evidence[ARM._replace(method=method)] = [own]
+        of_arm = gather(on, dict.fromkeys(range(4), on.rows.true))
+        of_arm.measures.clear()
+        add_terms(of_arm, by_seed, subgroups)
+        evidence[ARM._replace(method=method)] = [of_arm]
     for row in effects.method_effects(evidence, {"plain": [], "other": ["plain"]}):
         yield Outcome(row, not shift, row.metric == "auc_bpsn", row.metric, None if shift else 0.0)
 

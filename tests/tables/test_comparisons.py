@@ -12,9 +12,9 @@ from biastrace.data.mentions import find_mentions
 from biastrace.evaluation.arms import Arm, rivals
 from biastrace.evaluation.tables.errors import rows_only_one_gets_right
 from biastrace.evaluation.tables.significance import bootstrap_methods
-from biastrace.evaluation.tables.table2 import as_latex, as_markdown, build_table2, display
 from biastrace.evaluation.tables.term_auc import mean_aucs, score_terms
 from biastrace.models.predictions import write_predictions
+from biastrace.report.table2 import as_latex, as_markdown, build_table2, display
 from biastrace.settings.terms import Terms
 from biastrace.stats.bootstrap import draw_samples
 
@@ -157,8 +157,8 @@ def test_table2_has_means_spreads_and_marks(shown):
         ["base", "3", "60.00 ± 10.00", "60.00 ± 10.00"],
         ["soc", "1", "–", "25.00"],
     ]
-    assert shown.note.startswith("Synthetic data.")
-    assert "▲ (p ≤ 0.01) and △ (p ≤ 0.05) mark a gain over soc" in shown.note
+    assert shown.title.startswith("Synthetic data.")
+    assert "▲ (p ≤ 0.01) and △ (p ≤ 0.05) mark a gain over soc" in shown.title
 
 
 def test_table2_as_markdown_and_latex(shown):

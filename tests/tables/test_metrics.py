@@ -55,19 +55,19 @@ def test_the_tables_equal_scikit_learn_and_fairlearn(tmp_path):
                 "eo": equalized_odds_difference(*sides, sensitive_features=rows["group"][known]),
             }
             assert classes.loc[(*key, label)][list(expected)].to_dict() == pytest.approx(expected)
-        own = classes.loc[key]
+        of_run = classes.loc[key]
         expected = {
             "accuracy": (true == predicted).mean(),
             "balanced_accuracy": recall_score(true, predicted, average="macro"),
             "f1_weighted": f1_score(true, predicted, average="weighted"),
-            "f1_macro": own["f1"].mean(),
-            "f1_positive": own["f1"]["9"],
+            "f1_macro": of_run["f1"].mean(),
+            "f1_positive": of_run["f1"]["9"],
             "fpr": (predicted[true != "9"] == "9").mean(),
             "fnr": (predicted[true == "9"] != "9").mean(),
-            "eo": own["eo"].mean(),
-            "eo_chance": own["eo_chance"].mean(),
-            "eo_excess": (own["eo"] - own["eo_chance"]).mean(),
-            "gap_rms": (own["tpr_gap"] ** 2).mean() ** 0.5,
+            "eo": of_run["eo"].mean(),
+            "eo_chance": of_run["eo_chance"].mean(),
+            "eo_excess": (of_run["eo"] - of_run["eo_chance"]).mean(),
+            "gap_rms": (of_run["tpr_gap"] ** 2).mean() ** 0.5,
         }
         assert found.to_dict() == pytest.approx(expected)
 

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from biastrace.analyses.base import MeasureInput, SummaryInput
+from biastrace.analyses.base import MeasureInput, SummaryInput, VerdictInput
 from biastrace.analyses.head_map import measure as head_map
+from biastrace.analyses.judging import clause, judge_analyses, judge_study
 from biastrace.analyses.layers import measure as layers
 from biastrace.analyses.layers.verdict import layer_verdicts
 from biastrace.analyses.removed_heads import HeadPredictions
@@ -13,8 +14,7 @@ from biastrace.core.parquet import read_parquet, write_parquet
 from biastrace.core.runs import Run
 from biastrace.evaluation.arms import Arm
 from biastrace.evaluation.tables.evidence import scored_set
-from biastrace.evaluation.tables.verdicts import Results, judge
-from biastrace.evaluation.verdicts.base import as_table
+from biastrace.evaluation.tables.verdicts import verdict_table
 from biastrace.evaluation.verdicts.evidence import gather
 from biastrace.models.dumps import write_dumps
 from biastrace.models.packed_predictor import PackedPredictor
@@ -42,15 +42,13 @@ def verdicts_of(runs, rows):
     predictions = HeadPredictions(files, rows, "test")
     on = scored_set("test", rows[rows["split"] == "test"], sorted(set(rows["label"])), None)
     evidence = gather(on, {run.seed: predictions.read(run)[0] for run in runs})
-    results = Results(
+    given = VerdictInput(
         rows=rows,
         evidence={Arm("tiny", "original", "planted"): [evidence]},
-        ablations={},
-        head_maps=files,
         tables=head_map.summarise(SummaryInput(runs=runs, rows=rows)),
-        against={"planted": []},
     )
-    return as_table(judge(results)[0])
+    judgements = judge_analyses(["head_map"], list(files.values()), given)
+    return verdict_table(judge_study(given, {"planted": []}, judgements)[0], clause)
 
 
 def test_the_planted_head_is_named_and_no_other(planted):

@@ -91,4 +91,5 @@ def test_a_variant_competes_and_each_model_gets_its_own_advice(tmp_path):
 def test_no_fall_is_claimed_against_a_baseline_that_has_learned_nothing(tmp_path):
     row = advice(study(tmp_path, ["blind", "plain"]))
     assert (row.chosen_method, row.verdict) == ("plain", "not_found")
+    assert (row.not_learned, row.reason) == ("baseline", "best_learned")
     assert row.sentence.startswith("Beware: blind")

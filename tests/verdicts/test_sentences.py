@@ -1,5 +1,6 @@
 """What verdicts say at the edges: too little to go on, and models whose gap means nothing."""
 
+import json
 import re
 
 import numpy as np
@@ -7,12 +8,14 @@ import pandas as pd
 import pytest
 from fairlearn.metrics import equalized_odds_difference
 
+from biastrace.analyses.base import VerdictInput
 from biastrace.analyses.head_map.verdict import choose_heads
+from biastrace.analyses.judging import clause, judge_study
 from biastrace.analyses.layers.verdict import layer_verdicts
 from biastrace.analyses.removed_heads import score_heads
+from biastrace.core.parquet import read_parquet, write_parquet
 from biastrace.evaluation.arms import Arm
-from biastrace.evaluation.tables.verdicts import Results, judge
-from biastrace.evaluation.verdicts.base import as_table
+from biastrace.evaluation.tables.verdicts import read_verdicts, verdict_table
 from biastrace.evaluation.verdicts.evidence import ScoredSet, gather
 from biastrace.stats.fairness import GroupedRows
 from calibration.simulation import Classifiers, Rows, layer_distances, scored_set
@@ -28,15 +31,13 @@ def simulate(seed=0, **settings):
 
 
 def verdicts(arms, on=EVEN, fixed=False):
-    results = Results(
+    given = VerdictInput(
         rows=pd.DataFrame({"label": on.rows.true, "group": "any"}),
         evidence={arm: [gather(on, runs, fixed=fixed)] for arm, runs in arms.items()},
-        ablations={},
-        head_maps={},
         tables={},
-        against={arm.method: ["plain"] for arm in arms},
     )
-    return as_table(judge(results)[0])
+    found, _ = judge_study(given, {arm.method: ["plain"] for arm in arms})
+    return verdict_table(found, clause)
 
 
 def one(table, question, method="plain", metric=None):
@@ -70,10 +71,10 @@ def test_a_model_that_has_learned_nothing_is_flagged_wherever_it_appears(kind):
     rng = np.random.default_rng(0)
     useless = {seed: rng.integers(1 + (kind == "random"), size=1000) for seed in range(4)}
     table = verdicts({PLAIN: simulate(gap=0.2), OTHER: useless})
-    own = table[table["method"] == "other"]
-    assert {"group_gap", "method_effect"} == set(own["question"])
-    assert own["flag"].eq("learned_nothing").all()
-    assert own["sentence"].str.contains("has learned nothing.*no sign of fairness").all()
+    of_other = table[table["method"] == "other"]
+    assert {"group_gap", "method_effect"} == set(of_other["question"])
+    assert of_other["flag"].eq("learned_nothing").all()
+    assert of_other["sentence"].str.contains("has learned nothing.*no sign of fairness").all()
     assert table.loc[table["method"] == "plain", "flag"].isna().all()
 
 
@@ -108,6 +109,7 @@ def test_the_rows_that_are_said_to_do_really_do():
     few = judged(20)
     assert few.verdict == "too_few_rows"
     needed = int(re.search(r"about ([\d,]+) test rows", few.sentence)[1].replace(",", ""))
+    assert few.rows_needed == needed
     assert judged(needed // 4).verdict == "not_found"
     assert judged(needed // 8).verdict == "too_few_rows"
 
@@ -134,10 +136,10 @@ def test_under_four_seeds_no_layer_can_be_found(seeds):
     table = layer_distances(np.random.default_rng(0), seeds=seeds, layers=3, planted=2, size=50)
     rows = list(layer_verdicts(table))
     assert {row.verdict for row in rows} == {"too_few_seeds"}
-    assert all("4 dumped seeds would do" in row.sentence for row in rows)
+    assert all("4 dumped seeds would do" in clause(row) for row in rows)
 
 
-def test_a_head_that_wrecks_rests_on_one_row_or_only_adds_errors_is_not_chosen():
+def test_a_head_that_costs_too_much_rests_on_one_row_or_only_adds_errors_is_not_chosen():
     columns = ["layer", "head", "gap_drop", "eo_drop", "gap_drop_se", "wrecks"]
     heads = [
         (1, 1, 0.5, 0.5, 0.01, True),
@@ -149,7 +151,7 @@ def test_a_head_that_wrecks_rests_on_one_row_or_only_adds_errors_is_not_chosen()
     assert choose_heads(pd.DataFrame(heads, columns=columns)) == [(2, 1)]
 
 
-def test_a_model_that_stops_predicting_the_rare_class_is_wrecked_whatever_f1_says():
+def test_a_model_that_stops_predicting_the_rare_class_pays_too_much_whatever_f1_says():
     true, group = np.repeat([0, 1], [1960, 40]), np.tile([0, 1], 1000)
     rows = GroupedRows(true=true, group=group, classes=2)
     (head,) = score_heads(rows, true * group, {(1, 1): 0 * true}).itertuples()
@@ -172,3 +174,20 @@ def test_a_method_on_another_variant_is_still_compared():
     table = verdicts({PLAIN: simulate(gap=0.2), OTHER._replace(variant="balanced"): simulate()})
     row = one(table, "method_effect", "other", "eo_excess")
     assert row.sentence.startswith("With other on the balanced rows, the gap above chance is lower")
+
+
+def test_the_stored_table_without_its_sentences_gives_them_again(tmp_path):
+    useless = dict.fromkeys(range(2), np.zeros(1000, int))
+    plain = {0: simulate(gap=0.1)[0], 1: simulate(gap=0.2)[1]}
+    arms = {PLAIN: plain, OTHER: simulate(seeds=2), OTHER._replace(method="useless"): useless}
+    table = verdicts(arms)
+    assert table[["flag", "seeds_needed"]].notna().any().all()
+    write_parquet(table.assign(sentence=""), tmp_path / "verdicts.parquet")
+    again = verdict_table(read_verdicts(read_parquet(tmp_path / "verdicts.parquet")), clause)
+    pd.testing.assert_frame_equal(again, table)
+
+
+def test_who_bears_a_gap_is_a_fact_of_its_verdict():
+    details = json.loads(one(verdicts({PLAIN: simulate(gap=0.2)}), "group_gap").details)
+    assert (details["worst"]["group"], details["best"]["group"]) == ("group 0", "group 1")
+    assert details["worst"]["value"] - details["best"]["value"] == pytest.approx(0.2, abs=0.05)

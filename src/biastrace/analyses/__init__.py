@@ -1,1 +1,1 @@
-"""The optional analyses of a study, one module each."""
+"""The optional analyses of a study, one folder each."""

@@ -1,27 +1,39 @@
-"""What an analysis is. The rules make its jobs from this description.
+"""What an analysis is: a folder whose `__init__` sets `ANALYSIS`, from which its jobs are made.
 
-Analysis modules are imported to plan a study, so they import torch only for type checking or
-inside functions.
+That module is imported to plan a study, so it imports torch only inside functions. These files
+are optional, and loaded only by the job that needs them:
+
+    verdict.py    `judge(VerdictInput) -> Judgement`, and `QUESTIONS`, each `Question` by name
+    figure.py     `draw(tables)`, which yields `Drawing`s
+    views.py      `views(tables)`, which yields the `View`s of its section
+    section.html  its section of the report, a template that gets `figures` and `views`
 """
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import importlib.util
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from biastrace.analyses.registry import ANALYSES
 from biastrace.core.parquet import read_parquet
 from biastrace.core.runs import RUN_COLUMNS, Run
 from biastrace.core.tables import stack
 from biastrace.settings.base import Section
 
 if TYPE_CHECKING:
+    from biastrace.evaluation.arms import Arm
+    from biastrace.evaluation.tables.intervals import Interval
+    from biastrace.evaluation.verdicts.base import Verdict
+    from biastrace.evaluation.verdicts.evidence import EvidenceByArm
     from biastrace.models.families import Shape
     from biastrace.models.packed_predictor import PackedPredictor
+    from biastrace.stats.classification import Floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +70,29 @@ class DataInput:
 
 
 @dataclass(frozen=True, kw_only=True)
+class VerdictInput:
+    tables: Mapping[str, pd.DataFrame]
+    rows: pd.DataFrame
+    """With at least `row_id`, `label` and `group`."""
+    evidence: EvidenceByArm
+    measurements: Mapping[Run, Path] = field(default_factory=dict)
+    """The files that this analysis's `measure` gave."""
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdicts: Iterable[Verdict]
+    intervals: Mapping[Arm, Iterable[Interval]] = field(default_factory=dict)
+    """More rows for the `intervals` table, about the test rows."""
+    measures: Mapping[Arm, tuple[dict[str, Floats], int]] = field(default_factory=dict)
+    """More for `model_effect` to compare: [seed, 1 + draw] values on the test rows, by a metric
+    that the module's `MEASURES` words, and a size that two models must share to be compared."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class AnyAnalysis:
+    name: str = ""
+    """That of its folder, which `load_analysis` fills in."""
     tables: tuple[str, ...]
     settings: type[Section] = Section
     """Its keys, which become keys of the study file. Its jobs get their values."""
@@ -67,6 +101,15 @@ class AnyAnalysis:
     needs_groups: bool = False
     tables_recipe: int = 1
     """Raise it when a change alters what `summarise` or `describe` gives."""
+
+    @property
+    def has_verdict(self) -> bool:
+        return bool(importlib.util.find_spec(f"{__package__}.{self.name}.verdict"))
+
+    def part(self, name: str) -> ModuleType | None:
+        """One of the optional modules of its folder."""
+        path = f"{__package__}.{self.name}.{name}"
+        return importlib.import_module(path) if importlib.util.find_spec(path) else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,4 +140,9 @@ class DataAnalysis(AnyAnalysis):
 
 def load_analysis(name: str) -> Analysis | DataAnalysis:
     found: Analysis | DataAnalysis = importlib.import_module(f"biastrace.analyses.{name}").ANALYSIS
-    return found
+    return replace(found, name=name)
+
+
+def analyses_with(tables: Collection[str]) -> list[Analysis | DataAnalysis]:
+    """Those that a study with these tables has run."""
+    return [one for one in map(load_analysis, ANALYSES) if set(one.tables) <= set(tables)]

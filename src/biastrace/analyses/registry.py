@@ -1,13 +1,13 @@
-"""The analyses. Each is the module of that name, which sets `ANALYSIS`."""
+"""The analyses, in the report's order. Each is the folder of that name, which sets `ANALYSIS`."""
 
 ANALYSES = (
     "layers",
+    "cross_layer",
+    "probes",
+    "cls_attention",
+    "head_map",
     "ablation",
     "terms",
     "explain",
     "selection_bias",
-    "head_map",
-    "probes",
-    "cls_attention",
-    "cross_layer",
 )

@@ -1,6 +1,6 @@
 """Runs' predictions without single heads: reading them back, and scoring them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from biastrace.core.parquet import read_parquet
 from biastrace.core.runs import Run
 from biastrace.evaluation.composition import class_codes, grouped_rows
+from biastrace.evaluation.predictions import require_rows
 from biastrace.settings.base import Count, Section
 from biastrace.stats.change import Scores
 from biastrace.stats.classification import Codes, Floats
@@ -39,14 +40,13 @@ class HeadPredictions:
 
     def __init__(self, files: Mapping[Run, Path], rows: pd.DataFrame, name: str) -> None:
         self._files, self._set = files, name
-        self._ids = self._table(next(iter(files)), [])["row_id"]
+        self._ids = self._table(next(iter(files)), ["predicted"])["row_id"]
         self.rows, self._labels = _rows_by_id(rows, self._ids)
 
     def read(self, run: Run, heads: Sequence[Head] = ()) -> tuple[Codes, dict[Head, Codes]]:
         """The intact model's classes, and those without each of `heads`, by default all."""
         table = self._table(run, ["predicted", *(column_of(*h) for h in heads)] if heads else None)
-        if not np.array_equal(table["row_id"], self._ids):
-            raise ValueError(f"{self._files[run]} is about other rows than the rest of the study")
+        require_rows(self._files[run], table["row_id"], self._ids)
         without = {}
         for column in table.filter(like=_PREFIX):
             layer, head = map(int, str(column).removeprefix(_PREFIX).split("_"))
@@ -54,9 +54,7 @@ class HeadPredictions:
         return class_codes(table["predicted"], self._labels), without
 
     def _table(self, run: Run, columns: list[str] | None) -> pd.DataFrame:
-        table = read_parquet(
-            self._files[run], None if columns is None else ["set", "row_id", *columns]
-        )
+        table = read_parquet(self._files[run], columns and ["set", "row_id", *columns])
         return table[table["set"] == self._set]
 
 
@@ -72,31 +70,29 @@ class AblationPredictions:
         """The classes without each head."""
         table = read_parquet(self._files[run])
         heads = int(table["head"].max())
-        if not np.array_equal(table["row_id"], np.tile(self._ids, heads)):
-            raise ValueError(f"{self._files[run]} is about other rows than the rest of the study")
+        require_rows(self._files[run], table["row_id"], np.tile(self._ids, heads))
         return list(class_codes(table["predicted"], self._labels).reshape(heads, -1))
 
 
-def _without_each(base: Scores, without: Mapping[Head, Codes]) -> Iterator[tuple[Scores, Floats]]:
-    """Each head's scores, and the [2, 1 + draw] falls in the gap above chance and in EO itself."""
-    gaps = np.array([base.excess(), base.eo])
-    for scores in map(base.changed_to, without.values()):
-        yield scores, gaps - [scores.excess(), scores.eo]
+def _drops(base: Scores, scores: Scores) -> Floats:
+    """The [2, 1 + draw] falls in the gap above chance, and in EO itself."""
+    return np.array([base.excess() - scores.excess(), base.eo - scores.eo])
 
 
 def gap_drops(rows: GroupedRows, base: Codes, without: Mapping[Head, Codes]) -> dict[Head, Floats]:
-    drops = (drop for _, drop in _without_each(Scores.of(rows, base), without))
-    return dict(zip(without, drops, strict=True))
+    intact = Scores.of(rows, base)
+    return {head: _drops(intact, intact.changed_to(codes)) for head, codes in without.items()}
 
 
 def score_heads(rows: GroupedRows, base: Codes, without: Mapping[Head, Codes]) -> pd.DataFrame:
     """One run's part of the `head_map` table."""
     intact, records = Scores.of(rows, base), []
-    for head, (own, (excess, eo)) in zip(without, _without_each(intact, without), strict=True):
+    for head, scores in zip(without, map(intact.changed_to, without.values()), strict=True):
+        excess, eo = _drops(intact, scores)
         # On skewed data, F1 hardly notices a model that has stopped predicting the rare class.
-        wrecks = own.lead_over_guessing < intact.lead_over_guessing / 2
-        wrecks |= intact.f1 - own.f1 > LARGEST_F1_LOSS
-        drops = intact.f1 - own.f1, eo[0], excess[0], excess[1:].std()
-        records.append((*head, own.f1, own.eo[0], own.chance, *drops, wrecks))
+        too_costly = scores.lead_over_guessing < intact.lead_over_guessing / 2
+        too_costly |= intact.f1 - scores.f1 > LARGEST_F1_LOSS
+        drops = intact.f1 - scores.f1, eo[0], excess[0], excess[1:].std()
+        records.append((*head, scores.f1, scores.eo[0], scores.chance, *drops, too_costly))
     columns = ["f1_weighted", "eo", "eo_chance", "f1_drop", "eo_drop", "gap_drop", "gap_drop_se"]
     return pd.DataFrame(records, columns=["layer", "head", *columns, "wrecks"])

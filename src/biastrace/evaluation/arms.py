@@ -45,7 +45,7 @@ def nearest_rivals(arm: Arm, methods: Sequence[str], arms: Collection[Arm]) -> l
     found = []
     for method in methods:
         tried = (arm._replace(variant=variant) for variant in (arm.variant, *AS_THE_DATA_IS))
-        found += next(filter(None, (rivals(own, [method], arms) for own in tried)), [])
+        found += next(filter(None, (rivals(stand_in, [method], arms) for stand_in in tried)), [])
     return found
 
 

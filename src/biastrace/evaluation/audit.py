@@ -9,18 +9,13 @@ import pandas as pd
 
 from biastrace.evaluation.arms import ARM_COLUMNS, Arm
 from biastrace.evaluation.tables.evidence import add_terms
-from biastrace.evaluation.tables.intervals import (
-    as_frame,
-    intervals_of,
-    overall_intervals,
-    term_intervals,
-)
-from biastrace.evaluation.tables.metrics import score_predictions
+from biastrace.evaluation.tables.intervals import as_frame, intervals_of
+from biastrace.evaluation.tables.metrics import score_run
 from biastrace.evaluation.tables.term_auc import Subgroups
-from biastrace.evaluation.verdicts.base import as_table
-from biastrace.evaluation.verdicts.evidence import ScoredSet, gather
-from biastrace.evaluation.verdicts.flags import find_flags, flagged, opening
-from biastrace.evaluation.verdicts.group_gap import group_gaps
+from biastrace.evaluation.tables.verdicts import JSON_COLUMNS, flag_table, verdict_table
+from biastrace.evaluation.verdicts.evidence import RunDraws, ScoredSet, evidence_of
+from biastrace.evaluation.verdicts.flags import find_flags, flagged
+from biastrace.evaluation.verdicts.group_gap import gap_clause, group_gaps
 from biastrace.stats.classification import Codes, Floats
 from biastrace.stats.term_auc import AUC_NAMES
 
@@ -52,35 +47,36 @@ class Audit:
             name: json.loads(getattr(self, name).to_json(orient="records", double_precision=15))
             for name in ("verdicts", "intervals", "classes")
         }
+        for verdict in tables["verdicts"]:
+            verdict |= {name: json.loads(verdict[name]) for name in JSON_COLUMNS}
         about = {"rows": self.rows, "dropped": self.dropped, "notes": self.notes}
         return {"metrics": metrics, **tables, **about}
 
 
 def audit(on: ScoredSet, predicted: Codes | None, terms: TermScores | None = None) -> Audit:
     """Without `predicted`, the term AUCs alone."""
-    evidence = gather(on, {0: on.rows.true if predicted is None else predicted}, fixed=True)
+    run = RunDraws(on, on.rows.true if predicted is None else predicted)
+    evidence = evidence_of([run], fixed=True)
     classes: dict[str, Any] = {"label": on.labels, "rows": on.rows.support.sum(0)}
     metrics: dict[str, float] = {}
     flags = []
     if predicted is None:
         evidence.measures.clear()
     else:
-        metrics, by_class = score_predictions(
-            on.rows, predicted, positive=on.positive, has_groups=bool(on.groups)
-        )
+        metrics, by_class = score_run(run)
         classes, flags = classes | by_class, list(find_flags({_UNNAMED: [evidence]}, {}))
-    of_terms = []
     if terms:
-        of_terms = list(term_intervals(add_terms(evidence, [terms.scores], terms.subgroups)))
-        metrics |= {name: float(evidence.measures[name][0, 0]) for name in AUC_NAMES}
-    intervals = overall_intervals(evidence) if predicted is None else intervals_of(evidence)
-    verdicts = as_table(flagged(row, flags) for row in group_gaps({_UNNAMED: [evidence]}))
+        add_terms(evidence, [terms.scores], terms.subgroups)
+        metrics |= {name: evidence.mean(name) for name in AUC_NAMES}
+    intervals = intervals_of(evidence, by_class=predicted is not None)
+    gaps = (flagged(row, flags) for row in group_gaps({_UNNAMED: [evidence]}))
+    verdicts = verdict_table(gaps, gap_clause)
     verdicts[ARM_COLUMNS] = verdicts[ARM_COLUMNS].mask(verdicts[ARM_COLUMNS] == "")
     return Audit(
         rows=len(on),
         metrics=metrics,
         classes=pd.DataFrame(classes),
-        intervals=as_frame([*intervals, *of_terms]),
+        intervals=as_frame(intervals),
         verdicts=verdicts,
-        notes=[f"{opening(flag)}." for flag in flags],
+        notes=flag_table(flags)["sentence"].tolist(),
     )

@@ -5,6 +5,12 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
+DISTANCE_TITLES = {
+    "js": "JS divergence of attention (bits)",
+    "svcca": "SVCCA distance of hidden states",
+    "cka": "1 − CKA of hidden states",
+}
+
 
 def curve(axis: Axes, table: pd.DataFrame, column: str, offset: float = 0.0, **style: Any) -> None:
     """`table` has `layer`, `column`, and that with `_low` and `_high`."""

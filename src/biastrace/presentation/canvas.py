@@ -1,15 +1,11 @@
-"""What all figures share: colours, grids of panels and their captions."""
+"""What all figures share: colours, panels and their captions."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-
-Tables = Mapping[str, pd.DataFrame]
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -32,14 +28,23 @@ STYLE: dict[Any, Any] = {
 VARIANT_SYMBOLS = {"imbalanced": "Mi", "balanced": "Mb", "original": "Mo"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Drawing:
-    name: str
+class Drawing(NamedTuple):
     section: str
+    """The report gets it under `figures[section]`."""
+    about: Sequence[str]
+    """What tells it from the section's other figures, such as an arm. Ends its name and title."""
     title: str
     reading: str
     """How to read the figure."""
     figure: Figure
+    name: str = ""
+    """How the names of its files begin, if not with the section."""
+
+    def entry(self) -> dict[str, str]:
+        """For index.json."""
+        name = ".".join([self.name or self.section, *self.about])
+        title = f"{self.title}: {', '.join(self.about)}" if self.about else self.title
+        return {"name": name, "section": self.section, "title": title, "reading": self.reading}
 
 
 def look(index: int) -> dict[str, Any]:
@@ -59,20 +64,9 @@ def panels(
     return figure, axes[:count]
 
 
-def height_for(rows: int, series: int = 1) -> float:
-    """Of a panel with one line of marks for each of `rows`."""
-    return min(40.0, 1.3 + rows * max(0.22, 0.09 * series + 0.1))
-
-
 def dodge(index: int, count: int, width: float = 0.6) -> float:
     """The offset that keeps series `index` of `count` clear of the others."""
     return (index - (count - 1) / 2) * width / count
-
-
-def name_rows(axis: Axes, names: Iterable[str]) -> None:
-    shown = [shorten(name) for name in names]
-    axis.set_yticks(range(len(shown)), shown)
-    axis.set_ylim(len(shown) - 0.5, -0.5)
 
 
 def shorten(text: str, most: int = 44) -> str:
@@ -96,8 +90,3 @@ def add_legend(figure: Figure) -> None:
     columns = max(1, min(4, len(names), int(figure.get_figwidth() / widest)))
     place: Any = "outside lower center"
     figure.legend([entries[name] for name in names], names, loc=place, ncols=columns)
-
-
-def groups_of(table: pd.DataFrame, *columns: str) -> list[tuple[tuple[Any, ...], pd.DataFrame]]:
-    """In the order of the table, which is that of the study."""
-    return list(table.groupby(list(columns), sort=False))

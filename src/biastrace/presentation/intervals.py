@@ -1,28 +1,42 @@
-"""Marks for means with their intervals and chance levels."""
+"""Panels with a line for each class, group or term, and marks for means with their intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from biastrace.presentation.canvas import panels, shorten
 
 INTERVALS = "Marks are means over seeds, and lines their 95% intervals over seeds and test rows."
 
 
+def row_panels(count: int, names: Collection[str], series: int = 1) -> tuple[Figure, list[Axes]]:
+    figure, axes = panels(count, height=height_for(len(names), series), sharey=True)
+    name_rows(axes[0], names)
+    return figure, axes
+
+
+def height_for(rows: int, series: int = 1) -> float:
+    """Of a panel with one line of marks for each of `rows`."""
+    return min(40.0, 1.3 + rows * max(0.22, 0.09 * series + 0.1))
+
+
+def name_rows(axis: Axes, names: Iterable[str]) -> None:
+    shown = [shorten(name) for name in names]
+    axis.set_yticks(range(len(shown)), shown)
+    axis.set_ylim(len(shown) - 0.5, -0.5)
+
+
 def marks(
-    axis: Axes,
-    table: pd.DataFrame,
-    offset: float = 0.0,
-    *,
-    chance: bool = True,
-    name: str | None = None,
-    **style: Any,
+    axis: Axes, table: pd.DataFrame, offset: float = 0.0, *, chance: bool = True, **style: Any
 ) -> None:
     """One line for each row of a part of the `intervals` table."""
     places = np.arange(len(table)) + offset
     axis.hlines(places, table["low"], table["high"], color=style["color"], lw=1.2)
-    axis.plot(table["estimate"], places, ls="none", markersize=4.5, label=name, **style)
+    axis.plot(table["estimate"], places, ls="none", markersize=4.5, **style)
     if chance:
         chance_marks(axis, table["chance"], places)
 
@@ -31,7 +45,7 @@ def chance_marks(axis: Axes, x: Any, y: Any, marker: str = "|") -> None:
     axis.plot(x, y, marker, color="black", markersize=6, mew=1.2, label="by chance", zorder=3)
 
 
-def of_classes(intervals: pd.DataFrame, metric: str, labels: Sequence[str]) -> pd.DataFrame:
+def of_classes(intervals: pd.DataFrame, metric: str, labels: Iterable[str]) -> pd.DataFrame:
     """One arm's rows for each of `labels`, blank where undefined."""
-    own = intervals[(intervals["metric"] == metric) & intervals["label"].notna()]
-    return own.set_index("label").reindex(list(labels))
+    rows = intervals[(intervals["metric"] == metric) & intervals["label"].notna()]
+    return rows.set_index("label").reindex(list(labels))

@@ -1,15 +1,15 @@
 """The tables of the report, as rows of text."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from biastrace.evaluation.arms import ARM_COLUMNS
 from biastrace.evaluation.composition import class_composition
 from biastrace.evaluation.tables.intervals import overall
+from biastrace.presentation.tables import groups_of
 
 UNDEFINED = "–"
 METRIC_TITLES = {
@@ -28,17 +28,11 @@ METRIC_TITLES = {
     "auc_bpsn": "AUC BPSN",
     "auc_bnsp": "AUC BNSP",
 }
-CLASS_TITLES = {
-    "f1": "F1",
-    "tpr_gap": "TPR gap",
-    "fpr_gap": "FPR gap",
-    "eo": "EO",
-    "eo_chance": "EO by chance",
-}
+_CLASS_TITLES = {"f1": "F1", "tpr_gap": "TPR gap", "fpr_gap": "FPR gap"}
+_CLASS_TITLES |= {name: METRIC_TITLES[name] for name in ("eo", "eo_chance")}
 
 
-@dataclass(frozen=True, kw_only=True)
-class View:
+class View(NamedTuple):
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -50,74 +44,73 @@ def number(value: float, digits: int = 3) -> str:
     return UNDEFINED if pd.isna(value) else f"{value:z.{digits}f}"
 
 
+def plain_view(table: pd.DataFrame, title: str, columns: Mapping[str, str], names: int) -> View:
+    def cell(value: Any) -> str:
+        if pd.isna(value):
+            return UNDEFINED
+        if isinstance(value, float):
+            return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
+        return f"{value:,}" if isinstance(value, int) else str(value)
+
+    rows = [[cell(row[name]) for name in columns] for row in table.to_dict("records")]
+    return View(title, list(columns.values()), rows, names)
+
+
+def markdown_table(view: View, escape: Callable[[str], str]) -> str:
+    header, *rows = ([escape(cell) for cell in row] for row in [view.header, *view.rows])
+    rule = ["---"] * view.text_columns + ["---:"] * (len(header) - view.text_columns)
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+
+
+def interval_cell(mean: float, low: float, high: float) -> str:
+    return f"{number(mean)}\n{number(low)} to {number(high)}"
+
+
 def with_intervals(intervals: pd.DataFrame, *keys: str) -> dict[tuple[Any, ...], str]:
-    """By the values of `keys`: the mean, and on a second line its interval."""
-    return {
-        tuple(row[key] for key in keys): (
-            f"{number(row['estimate'])}\n{number(row['low'])} to {number(row['high'])}"
-        )
-        for row in intervals.to_dict("records")
-    }
+    """The cells of rows of the `intervals` table, by the values of `keys`."""
+    rows = intervals[[*keys, "estimate", "low", "high"]].itertuples(index=False)
+    return {tuple(key): interval_cell(mean, low, high) for *key, mean, low, high in rows}
 
 
 def composition_view(rows: pd.DataFrame) -> View:
     composition, sizes = class_composition(rows), rows["label"].value_counts()
     cells = pd.crosstab(rows["label"], rows["group"]).reindex(composition.index, fill_value=0)
     grouped = len(cells.columns) > 0
-    return View(
-        title="Rows by class and group" if grouped else "Rows by class",
-        header=["Class", "Rows", "Share", *cells.columns, *["Ratio"] * grouped],
-        rows=[
-            [
-                label,
-                f"{sizes[label]:,}",
-                number(share),
-                *(f"{count:,}" for count in cells.loc[label]),
-                *[number(ratio, 2)] * grouped,
-            ]
-            for label, share, ratio in composition.itertuples()
-        ],
-        text_columns=1,
-    )
+    body = []
+    for label, share, ratio in composition.itertuples():
+        counts = [f"{count:,}" for count in cells.loc[label]] + [number(ratio, 2)] * grouped
+        body.append([label, f"{sizes[label]:,}", number(share), *counts])
+    header = ["Class", "Rows", "Share", *cells.columns, *["Ratio"] * grouped]
+    return View("Rows by class" + " and group" * grouped, header, body, text_columns=1)
 
 
-def metric_views(metrics: pd.DataFrame, intervals: pd.DataFrame) -> list[View]:
+def metric_views(metrics: pd.DataFrame, intervals: pd.DataFrame) -> Iterator[View]:
     """For each set, bias and accuracy apart, or the table would be wider than the page."""
-    cells, views = with_intervals(overall(intervals), *ARM_COLUMNS, "set", "metric"), []
+    cells = with_intervals(overall(intervals), *ARM_COLUMNS, "set", "metric")
     reported = metrics[metrics["set"] != "validation"]
     reported = reported.assign(of_bias=reported["metric"].str.startswith(("eo", "gap", "auc")))
-    for name, of_set in reported.groupby("set", sort=False):
-        for of_bias, own in reversed(list(of_set.groupby("of_bias"))):
-            shown, rows = [metric for metric in METRIC_TITLES if metric in set(own["metric"])], []
-            for arm, runs in own.groupby(ARM_COLUMNS, sort=False):
+    for (name,), of_set in groups_of(reported, "set"):
+        for of_bias, part in reversed(list(of_set.groupby("of_bias"))):
+            shown, rows = [metric for metric in METRIC_TITLES if metric in set(part["metric"])], []
+            for arm, runs in groups_of(part, *ARM_COLUMNS):
                 means = runs.groupby("metric")["value"].mean()
                 values = [cells.get((*arm, name, key), number(means[key])) for key in shown]
-                rows.append([*map(str, arm), str(runs["seed"].nunique()), *values])
+                rows.append([*arm, str(runs["seed"].nunique()), *values])
             header = ["Model", "Variant", "Method", "Seeds", *(METRIC_TITLES[m] for m in shown)]
-            title = f"{'Bias' if of_bias else 'Accuracy'} on {name}"
-            views.append(View(title=title, header=header, rows=rows, text_columns=3))
-    return views
+            yield View(f"{'Bias' if of_bias else 'Accuracy'} on {name}", header, rows, 3)
 
 
-def class_views(classes: pd.DataFrame, intervals: pd.DataFrame) -> list[View]:
+def class_views(classes: pd.DataFrame, intervals: pd.DataFrame) -> Iterator[View]:
     test = classes[classes["set"] == "test"]
-    shown = [column for column in CLASS_TITLES if test[column].notna().any()]
+    shown = [column for column in _CLASS_TITLES if test[column].notna().any()]
+    header = ["Class", "Test rows", *(_CLASS_TITLES[column] for column in shown)]
     cells = with_intervals(intervals[intervals["set"] == "test"], *ARM_COLUMNS, "label", "metric")
-    views = []
-    for arm, runs in test.groupby(ARM_COLUMNS, sort=False):
-        means = runs.groupby("label")[["rows", "ratio", *shown]].mean().sort_values("ratio")
-        rows = [
-            [
-                str(label),
-                f"{own['rows']:,.0f}",
-                *(cells.get((*arm, label, column), number(own[column])) for column in shown),
-            ]
-            for label, own in means.to_dict("index").items()
-        ]
-        header = ["Class", "Test rows", *(CLASS_TITLES[column] for column in shown)]
-        title = f"As a table: {', '.join(map(str, arm))}"
-        views.append(View(title=title, header=header, rows=rows, text_columns=1))
-    return views
+    for arm, runs in groups_of(test, *ARM_COLUMNS):
+        means, rows = runs.groupby("label")[["rows", "ratio", *shown]].mean(), []
+        for label, mean in means.sort_values("ratio").to_dict("index").items():
+            values = [cells.get((*arm, label, column), number(mean[column])) for column in shown]
+            rows.append([str(label), f"{mean['rows']:,.0f}", *values])
+        yield View(f"As a table: {', '.join(arm)}", header, rows, text_columns=1)
 
 
 def _sources(record: Mapping[str, Any]) -> list[Mapping[str, Any]]:
@@ -137,9 +130,6 @@ def provenance_view(records: Iterable[Mapping[str, Any]]) -> View:
         for record in records
         for source in _sources(record)
     )
-    return View(
-        title="Models, hardware and versions",
-        header=["Pretrained model", "Revision", "Device", "Versions", "Runs"],
-        rows=[[*way, str(count)] for way, count in made.items()],
-        text_columns=4,
-    )
+    header = ["Pretrained model", "Revision", "Device", "Versions", "Runs"]
+    rows = [[*way, str(count)] for way, count in made.items()]
+    return View("Models, hardware and versions", header, rows, text_columns=4)

@@ -13,7 +13,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from biastrace.core.runs import Run
 from biastrace.evaluation.audit import Audit
-from biastrace.presentation.views import View, composition_view
+from biastrace.presentation.views import View, composition_view, markdown_table
 from biastrace.report import summary
 
 _PLACES = ("path", "url", "id")
@@ -25,9 +25,7 @@ def escaped(value: object) -> str:
 
 
 def _table(view: View) -> str:
-    header, *rows = (list(map(escaped, row)) for row in summary.on_one_line(view))
-    rule = ["---"] * view.text_columns + ["---:"] * (len(header) - view.text_columns)
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+    return markdown_table(summary.on_one_line(view), escaped)
 
 
 def _short_name(source: Mapping[str, Any]) -> str:
@@ -80,11 +78,11 @@ class Card:
     max_length: int
 
     def warnings(self) -> list[str]:
-        found, own = [], list(self.lineage[-1].get("label_map", {}).values())
-        if own and own != self.facts["labels"]:
+        found, order = [], list(self.lineage[-1].get("label_map", {}).values())
+        if order and order != self.facts["labels"]:
             found.append(
                 f"The outputs are in the order {', '.join(self.facts['labels'])}, where the "
-                f"original model had {', '.join(own)}. Read them by `id2label`, not by position."
+                f"original model had {', '.join(order)}. Read them by `id2label`, not by position."
             )
         if not self.lineage[0].get("repair", {"changed": True})["changed"]:
             found.append("This repair changed nothing, so the model equals its base.")

@@ -2,27 +2,30 @@
 
 import base64
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-import pandas as pd
 import yaml
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from biastrace import analyses
+from biastrace.analyses.base import Analysis, DataAnalysis, analyses_with
 from biastrace.core.files import read_json, write_text
 from biastrace.core.parquet import read_facts, read_parquet
-from biastrace.evaluation.tables.table2 import display
 from biastrace.presentation import views
+from biastrace.presentation.tables import Tables
 from biastrace.report import findings, method_views
+from biastrace.report.table2 import display
 from biastrace.study.schema import Study
 
 _TEMPLATES = Environment(
-    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    loader=FileSystemLoader([Path(__file__).with_name("templates"), *analyses.__path__]),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.filters["outcome_name"] = findings.outcome_name
 
 
 def write_report(
@@ -30,7 +33,7 @@ def write_report(
     *,
     study: Study,
     rows_file: Path,
-    tables: Mapping[str, pd.DataFrame],
+    tables: Tables,
     figures: Path,
     provenance: Sequence[Path],
 ) -> None:
@@ -39,9 +42,7 @@ def write_report(
     texts = None
     if study.show_texts:
         texts = read_parquet(rows_file, ["row_id", "text"]).set_index("row_id")["text"]
-    terms = []
-    if "overfitting_terms" in tables:
-        terms = method_views.term_views(tables["overfitting_terms"], tables["term_agreement"])
+    errors = method_views.error_views(tables["errors"], texts) if "errors" in tables else []
     page = _TEMPLATES.get_template("report.html").render(
         study=study,
         facts=facts,
@@ -49,7 +50,7 @@ def write_report(
         ungrouped=int(rows["group"].isna().sum()) if study.data.group else 0,
         runs=len(provenance),
         flags=findings.warnings(tables, trains=not all(map(study.is_untrained, study.methods))),
-        questions=findings.questions(tables["verdicts"], tables["flags"]),
+        answers=list(findings.answers(tables["verdicts"])),
         advice=tables["recommendation"].to_dict("records"),
         trade_offs=method_views.trade_off_views(tables["trade_off"]),
         repairs=method_views.repair_view(tables["repairs"]) if "repairs" in tables else None,
@@ -58,16 +59,24 @@ def write_report(
         metrics=views.metric_views(tables["metrics"], tables["intervals"]),
         classes=views.class_views(tables["classes"], tables["intervals"]),
         table2=display(tables["table2"], study.rivals, synthetic=facts["synthetic"]),
-        data=method_views.data_views(tables),
+        sets=method_views.sets_view(tables["data_statistics"]),
         cost=method_views.cost_view(tables["cost"]),
         grid=method_views.grid_view(tables["grid"]) if "grid" in tables else None,
-        terms=terms,
-        errors=method_views.error_views(tables["errors"], texts) if "errors" in tables else [],
+        data_analyses=_sections(tables, DataAnalysis),
+        run_analyses=_sections(tables, Analysis),
+        errors=list(errors),
         figures=_figures_by_section(figures),
         provenance=views.provenance_view(read_json(file) for file in provenance),
         settings=yaml.safe_dump(study.model_dump(mode="json"), sort_keys=False, allow_unicode=True),
     )
     write_text(page, path)
+
+
+def _sections(tables: Tables, kind: type) -> dict[str, list[views.View]]:
+    """The study's analyses of this kind, each with its views."""
+    chosen = [one for one in analyses_with(tables) if isinstance(one, kind)]
+    modules = {one.name: one.part("views") for one in chosen}
+    return {name: list(one.views(tables)) if one else [] for name, one in modules.items()}
 
 
 def _figures_by_section(folder: Path) -> dict[str, list[dict[str, str]]]:

@@ -21,26 +21,14 @@ def findings(audit: Audit) -> list[str]:
 
 def views(audit: Audit) -> list[View]:
     intervals, cells = audit.intervals, with_intervals(overall(audit.intervals), "metric")
-    found = [
-        View(
-            title=f"Measures on {audit.rows:,} rows",
-            header=["Measure", "Value"],
-            rows=[[METRIC_TITLES[k], cells.get((k,), number(v))] for k, v in audit.metrics.items()],
-            text_columns=1,
-        )
-    ]
+    measures = [[METRIC_TITLES[k], cells.get((k,), number(v))] for k, v in audit.metrics.items()]
+    found = [View(f"Measures on {audit.rows:,} rows", ["Measure", "Value"], measures, 1)]
     by_group = intervals.dropna(subset="group")
-    means, rates = (by_group[by_group["label"].isna() == own] for own in (True, False))
+    means = by_group[by_group["label"].isna()]
     found.append(_view("By group", means, ["group"], {"balanced_accuracy": "Balanced accuracy"}))
+    rates = by_group.dropna(subset="label").sort_values("label", kind="stable")
     titles = {"tpr": "True-positive rate", "fpr": "False-positive rate"}
-    found.append(
-        _view(
-            "By class and group",
-            rates.sort_values("label", kind="stable"),
-            ["label", "group"],
-            titles,
-        )
-    )
+    found.append(_view("By class and group", rates, ["label", "group"], titles))
     terms = intervals.dropna(subset="term")
     lowest = terms.groupby("term")["estimate"].min().nsmallest(_MOST_TERMS).index
     titles = {name: METRIC_TITLES[name] for name in AUC_NAMES}
@@ -51,22 +39,16 @@ def views(audit: Audit) -> list[View]:
 
 def _view(title: str, intervals: pd.DataFrame, keys: list[str], metrics: dict[str, str]) -> View:
     cells = with_intervals(intervals, *keys, "metric")
-    return View(
-        title=title,
-        header=[
-            *("Class" if key == "label" else key.capitalize() for key in keys),
-            *metrics.values(),
-        ],
-        rows=[
-            [*key, *(cells.get((*key, metric), UNDEFINED) for metric in metrics)]
-            for key in intervals[keys].drop_duplicates().itertuples(index=False)
-        ],
-        text_columns=len(keys),
-    )
+    names = ["Class" if key == "label" else key.capitalize() for key in keys]
+    rows = [
+        [*key, *(cells.get((*key, metric), UNDEFINED) for metric in metrics)]
+        for key in intervals[keys].drop_duplicates().itertuples(index=False)
+    ]
+    return View(title, [*names, *metrics.values()], rows, text_columns=len(keys))
 
 
-def on_one_line(view: View) -> list[list[str]]:
-    """The header and rows, with intervals in brackets and no control characters in names."""
+def on_one_line(view: View) -> View:
+    """With intervals in brackets and no control characters in names."""
 
     def cell(text: str, column: int) -> str:
         if column < view.text_columns:
@@ -74,7 +56,7 @@ def on_one_line(view: View) -> list[list[str]]:
         return text.replace("\n", " (") + ")" * ("\n" in text)
 
     rows = [[cell(text, column) for column, text in enumerate(row)] for row in view.rows]
-    return [list(view.header), *rows]
+    return view._replace(rows=rows)
 
 
 def _printable(text: str) -> str:
@@ -85,7 +67,7 @@ def terminal_lines(audit: Audit) -> Iterator[str]:
     for sentence in [*findings(audit), *audit.notes]:
         yield textwrap.fill(_printable(sentence), 100) + "\n"
     for view in views(audit):
-        rows = on_one_line(view)
+        rows = [view.header, *on_one_line(view).rows]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         yield view.title
         for row in rows:

@@ -7,32 +7,36 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from biastrace.evaluation.arms import ARM_COLUMNS
-from biastrace.presentation.canvas import (
-    Drawing,
-    Tables,
-    add_legend,
-    dodge,
-    groups_of,
-    height_for,
-    look,
-    name_rows,
-    panels,
-    shorten,
-)
-from biastrace.presentation.intervals import INTERVALS, chance_marks, marks, of_classes
-from biastrace.report.figures.classes import classes_by_ratio, defined_scores
+from biastrace.presentation.canvas import Drawing, add_legend, dodge, look, panels, shorten
+from biastrace.presentation.intervals import INTERVALS, chance_marks, marks, of_classes, row_panels
+from biastrace.presentation.tables import Tables, classes_by_ratio, defined_scores, groups_of
 
 _NAMED_CLASSES = 8
+_AMPLITUDE_READING = (
+    "Amplitude is a class's largest minus its smallest EO over the removed heads. "
+    f"{INTERVALS} Rare and lopsided classes, on the left, have few rows, which raises "
+    "amplitude by itself: the black dash is what shuffled groups give, and only the "
+    "height above it counts."
+)
+_HEADS_READING = (
+    "Each cell is a class's score on test rows without one head, as a mean over "
+    "seeds; blank cells are undefined. A head that held a class's bias would give a "
+    "dark EO cell without a dark F1 cell. The last panel shows the same cells as dots, "
+    "beside the intact model's 95% interval and chance level."
+)
 
 
-def draw_ablation(tables: Tables) -> Iterator[Drawing]:
-    if "ablation" not in tables:
-        return
+def draw(tables: Tables) -> Iterator[Drawing]:
+    yield from _heads(tables)
+    yield from _amplitudes(tables)
+
+
+def _heads(tables: Tables) -> Iterator[Drawing]:
     names = classes_by_ratio(tables["amplitude"])
     intact = dict(groups_of(tables["intervals"].query("set == 'test'"), *ARM_COLUMNS))
     for key, runs in groups_of(tables["ablation"], *ARM_COLUMNS):
         scores = defined_scores(runs)
-        figure, axes = panels(len(scores) + 1, height=height_for(len(names), 2), sharey=True)
+        figure, axes = row_panels(len(scores) + 1, names.values(), 2)
         for axis, (column, title) in zip(axes, scores.items(), strict=False):
             means = runs.groupby(["label", "head"])[column].mean().unstack().loc[list(names)]
             mesh = axis.imshow(means, aspect="auto", cmap="viridis", interpolation="nearest")
@@ -40,36 +44,17 @@ def draw_ablation(tables: Tables) -> Iterator[Drawing]:
             axis.set_xticks(range(means.shape[1]), [str(head) for head in means.columns])
             axis.set(title=title, xlabel="head removed from every layer")
             axis.grid(False)
-        marks(axes[-1], of_classes(intact[key], column, list(names)), name="intact", **look(0))
+        marks(axes[-1], of_classes(intact[key], column, names), label="intact", **look(0))
         places = np.arange(len(names)).repeat(means.shape[1]) + 0.25
-        axes[-1].plot(
-            means.to_numpy().ravel(),
-            places,
-            ".",
-            color=look(1)["color"],
-            ms=3,
-            label="one head removed",
-        )
+        dots = {"color": look(1)["color"], "ms": 3, "label": "one head removed"}
+        axes[-1].plot(means.to_numpy().ravel(), places, ".", **dots)
         axes[-1].set(title=f"{column.upper()} beside the intact model's")
-        name_rows(axes[0], names.values())
         add_legend(figure)
-        yield Drawing(
-            name="ablation." + ".".join(key),
-            section="heads",
-            title=f"Each head removed from every layer: {', '.join(key)}",
-            reading=(
-                "Each cell is a class's score on test rows without one head, as a mean over "
-                "seeds; blank cells are undefined. A head that held a class's bias would give a "
-                "dark EO cell without a dark F1 cell. The last panel shows the same cells as dots, "
-                "beside the intact model's 95% interval and chance level."
-            ),
-            figure=figure,
-        )
+        title = "Each head removed from every layer"
+        yield Drawing("heads", key, title, _HEADS_READING, figure, name="ablation")
 
 
-def draw_amplitude(tables: Tables) -> Iterator[Drawing]:
-    if "amplitude" not in tables:
-        return
+def _amplitudes(tables: Tables) -> Iterator[Drawing]:
     classes = tables["amplitude"].drop_duplicates("label")[["label", "share", "ratio"]]
     defined = tables["intervals"].query("metric == 'amplitude'").merge(classes, on="label")
     logged = ["share", "estimate", "low", "high", "chance"]
@@ -93,18 +78,8 @@ def draw_amplitude(tables: Tables) -> Iterator[Drawing]:
         by_ratio.set(xlabel="ratio of smallest to largest group")
         by_share.set_ylim(bottom=0)
         add_legend(figure)
-        yield Drawing(
-            name=f"amplitude.{method}",
-            section="amplitude",
-            title=f"Amplitude against class share and ratio: {method}",
-            reading=(
-                "Amplitude is a class's largest minus its smallest EO over the removed heads. "
-                f"{INTERVALS} Rare and lopsided classes, on the left, have few rows, which raises "
-                "amplitude by itself: the black dash is what shuffled groups give, and only the "
-                "height above it counts."
-            ),
-            figure=figure,
-        )
+        title = "Amplitude against class share and ratio"
+        yield Drawing("amplitude", [method], title, _AMPLITUDE_READING, figure)
 
 
 def _name_points(axis: Axes, points: pd.DataFrame, column: str) -> None:

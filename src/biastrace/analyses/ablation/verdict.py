@@ -8,19 +8,34 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from biastrace.evaluation.arms import Arm
-from biastrace.evaluation.verdicts.base import TOO_FEW_ROWS, Verdict, families, number
+from biastrace.analyses.base import Judgement, VerdictInput
+from biastrace.analyses.removed_heads import AblationPredictions
+from biastrace.evaluation.arms import ARM_COLUMNS, Arm, by_arm
+from biastrace.evaluation.composition import class_composition
+from biastrace.evaluation.tables.intervals import Interval
+from biastrace.evaluation.verdicts.base import FOUND, TOO_FEW_ROWS, Verdict, decided_by_holm
+from biastrace.evaluation.verdicts.effects import Measure
+from biastrace.evaluation.verdicts.wording import amount, rounded, shortfall
+from biastrace.presentation.questions import Line, Question, each_line
+from biastrace.presentation.tables import groups_of
 from biastrace.stats.change import Scores
 from biastrace.stats.classification import Codes, Floats, defined_mean
-from biastrace.stats.correction import holm
 from biastrace.stats.fairness import GroupedRows
 from biastrace.stats.spread import Spread
 
-QUESTION = "amplitude"
 CORRELATION = "f1_eo_correlation"
-_ENDS = {"share": ("rarest", "commonest"), "ratio": ("most lopsided", "most even")}
+_ENDS = {
+    "share": ("rare", "rarest", "commonest"),
+    "ratio": ("lopsided", "most lopsided", "most even"),
+}
 _FEWEST_POINTS = 3
 _WIDEST_FOR_CORRELATION = 0.75
+_RANGE = "the range of EO over removed heads"
+_MEANING = ", so its heads are less alike", ", so its heads are more alike"
+MEASURES = {
+    "amplitude": Measure(_RANGE, True, *_MEANING),
+    "amplitude_excess": Measure(f"{_RANGE}, above chance,", False, *_MEANING),
+}
 
 
 @dataclass(frozen=True)
@@ -43,8 +58,10 @@ class Draws:
         both = self.permuted, self.resampled
         return both[int(np.argmax([draws[:, 1:].mean(0).var() for draws in both]))]
 
-    def excess(self) -> Floats:
-        return np.asarray(self.noisier() - self.permuted[:, 1:].mean(1, keepdims=True))
+    def above_chance(self) -> tuple[float, Spread, Floats]:
+        """The estimate less its chance level, its spread, and the same for each shuffle."""
+        spread = Spread.of_draws(self.noisier() - self.permuted[:, 1:].mean(1, keepdims=True))
+        return self.estimate - self.chance, spread, self.permuted.mean(0) - self.chance
 
     def weighted(self, weights: Floats) -> Self:
         """A sum over classes, of which those without a value must have no weight."""
@@ -71,6 +88,30 @@ class AblationEvidence:
         mean = self.amplitude.weighted(self.defined / self.defined.sum())
         chance = mean.permuted[:, 1:].mean(1, keepdims=True)
         return {"amplitude": mean.resampled, "amplitude_excess": mean.resampled - chance}
+
+    def intervals(self, labels: Sequence[str]) -> Iterator[Interval]:
+        for index in np.flatnonzero(self.defined).tolist():
+            draws = self.amplitude.weighted(np.eye(len(labels))[index])
+            ends = Spread.of_draws(draws.noisier()).interval(draws.estimate, (0.0, 1.0))
+            values = draws.estimate, *ends, draws.chance
+            yield Interval(labels[index], None, None, "amplitude", *values)
+
+
+def judge(given: VerdictInput) -> Judgement:
+    predictions = AblationPredictions(given.measurements, given.rows)
+    if not predictions.rows.has_gap:
+        return Judgement([])
+    composition = class_composition(given.rows)
+    evidence = {
+        arm: gather_ablations(predictions.rows, map(predictions.read, runs))
+        for arm, runs in by_arm(given.measurements).items()
+    }
+    return Judgement(
+        amplitude_verdicts(evidence, composition),
+        intervals={arm: one.intervals(list(composition.index)) for arm, one in evidence.items()},
+        # A range over more heads is wider by itself.
+        measures={arm: (one.measures(), one.heads) for arm, one in evidence.items()},
+    )
 
 
 def gather_ablations(rows: GroupedRows, by_seed: Iterable[Sequence[Codes]]) -> AblationEvidence:
@@ -106,47 +147,34 @@ def amplitude_verdicts(
     evidence: Mapping[Arm, AblationEvidence], composition: pd.DataFrame
 ) -> Iterator[Verdict]:
     """`composition` has each class's `share` and `ratio`."""
-    for family in families(evidence):
-        tests = [test for arm, own in family.items() for test in _tests(arm, own, composition)]
-        p_values = holm([row.p_value for row, _, _ in tests])
-        for (row, spread, rows), p_value in zip(tests, p_values, strict=True):
-            yield _judge(replace(row, p_value=float(p_value)), spread, rows)
+    return decided_by_holm(
+        row for arm, of_arm in evidence.items() for row in _tests(arm, of_arm, composition)
+    )
 
 
-def _tests(
-    arm: Arm, evidence: AblationEvidence, composition: pd.DataFrame
-) -> Iterator[tuple[Verdict, Spread, int]]:
-    statistics: dict[str, Draws | None] = {}
+def _tests(arm: Arm, evidence: AblationEvidence, composition: pd.DataFrame) -> Iterator[Verdict]:
+    """Both the shuffling and the interval must agree, since only the interval covers the seeds."""
+    sizes = evidence.defined * evidence.thinnest
     for column in _ENDS:
-        weights = _trend_weights(
-            composition[column].to_numpy(), evidence.defined * evidence.thinnest
-        )
-        trend = None if weights is None else evidence.amplitude.weighted(weights)
-        statistics[f"trend_{column}"] = trend
-    if evidence.correlation:
-        statistics[CORRELATION] = evidence.correlation
-    for metric, draws in statistics.items():
-        row = replace(Verdict.about(QUESTION, arm, metric=metric), set="test")
-        if draws is None:
-            yield row, Spread(0.0), evidence.rows
+        row = Verdict.about("amplitude", arm, set="test", metric=f"trend_{column}")
+        weights = _trend_weights(composition[column].to_numpy(), sizes)
+        if weights is None:
+            yield replace(row, verdict=TOO_FEW_ROWS)
             continue
-        excess, spread = draws.estimate - draws.chance, Spread.of_draws(draws.excess())
-        # The interval covers the seeds, which shuffling holds fixed. Both must agree.
-        shuffled, by_interval = draws.permuted.mean(0) - draws.chance, spread.p_value(excess)
-        if metric == CORRELATION:
-            shuffled, estimate, chance, limits = (
-                abs(shuffled),
-                draws.estimate,
-                draws.chance,
-                (-1, 1),
-            )
-        else:
-            by_interval = by_interval / 2 if excess > 0 else 1.0
-            estimate, chance, limits = excess, 0.0, (-2, 2)
-        p_value = max(float((shuffled >= shuffled[0] - 1e-12).mean()), by_interval)
-        low, high = spread.interval(estimate, limits)
-        row = replace(row, estimate=estimate, low=low, high=high, chance=chance, p_value=p_value)
-        yield row, spread, evidence.rows
+        excess, spread, shuffled = evidence.amplitude.weighted(weights).above_chance()
+        by_interval = spread.p_value(excess) / 2 if excess > 0 else 1.0
+        row = replace(row, chance=0.0, p_value=max(_share_as_large(shuffled), by_interval))
+        yield row.measured(excess, spread, (-2, 2)).with_needs(spread, evidence.rows)
+    if draws := evidence.correlation:
+        excess, spread, shuffled = draws.above_chance()
+        p_value = max(_share_as_large(abs(shuffled)), spread.p_value(excess))
+        row = Verdict.about("amplitude", arm, set="test", metric=CORRELATION, chance=draws.chance)
+        row = replace(row, p_value=p_value).measured(draws.estimate, spread, (-1, 1))
+        yield row.with_needs(spread, evidence.rows, _WIDEST_FOR_CORRELATION)
+
+
+def _share_as_large(shuffled: Floats) -> float:
+    return float((shuffled >= shuffled[0] - 1e-12).mean())
 
 
 def _trend_weights(values: Floats, rows: Floats) -> Floats | None:
@@ -163,31 +191,33 @@ def _trend_weights(values: Floats, rows: Floats) -> Floats | None:
     return weights
 
 
-def _judge(row: Verdict, spread: Spread, rows: int) -> Verdict:
+def _clause(row: Verdict) -> str:
     if row.metric == CORRELATION:
-        facts = f"they correlate by {row.amount}, where shuffled groups give {number(row.chance)}"
         together = "together" if row.estimate > row.chance else "in opposite directions"
-        return row.decided(
-            found=f"Over the removed heads, F1 and EO move {together} beyond chance: {facts}",
-            not_found=f"Over the removed heads, F1 and EO are not seen to be linked: {facts}",
-            spread=spread,
-            rows=rows,
-            widest=_WIDEST_FOR_CORRELATION,
+        claim = f"move {together} beyond chance" if row.significant else "are not seen to be linked"
+        return (
+            f"over the removed heads, F1 and EO {claim}: they correlate by {amount(row)}, where "
+            f"shuffled groups give {rounded(row.chance)}{shortfall(row, _WIDEST_FOR_CORRELATION)}"
         )
     column = row.metric.removeprefix("trend_")
     if np.isnan(row.estimate):
-        return row.saying(
-            TOO_FEW_ROWS,
-            f"A trend takes at least {_FEWEST_POINTS} classes that differ in {column} and have "
-            "test rows of two groups",
+        return (
+            f"a trend takes at least {_FEWEST_POINTS} classes that differ in {column} and have "
+            "test rows of two groups"
         )
-    high, low = _ENDS[column]
-    facts = f"above chance, amplitude rises by {row.amount} from the {low} class to the {high}"
-    subject = "Rare classes" if column == "share" else "Lopsided classes"
-    claim = f"vary more over heads than their size explains: {facts}"
-    return row.decided(
-        found=f"{subject} {claim}",
-        not_found=f"{subject} are not seen to {claim}",
-        spread=spread,
-        rows=rows,
+    kind, high, low = _ENDS[column]
+    return (
+        f"{kind} classes {'vary' if row.significant else 'are not seen to vary'} more over heads "
+        f"than their size explains: above chance, amplitude rises by {amount(row)} from the {low} "
+        f"class to the {high}{shortfall(row)}"
     )
+
+
+def _found_or_first(rows: pd.DataFrame) -> Iterator[Line]:
+    for _, of_arm in groups_of(rows, *ARM_COLUMNS):
+        found = of_arm[of_arm["verdict"] == FOUND]
+        yield from each_line(of_arm[:1] if found.empty else found)
+
+
+_TITLE = "Do heads matter more for rare and lopsided classes?"
+QUESTIONS = {"amplitude": Question(_TITLE, _clause, _found_or_first)}

@@ -10,16 +10,15 @@ from biastrace.presentation.by_layer import curve, name_layers
 from biastrace.presentation.canvas import (
     GREY,
     Drawing,
-    Tables,
     add_legend,
     dodge,
-    groups_of,
     legend_name,
     look,
-    name_rows,
     panels,
     shorten,
 )
+from biastrace.presentation.intervals import name_rows
+from biastrace.presentation.tables import Tables, groups_of
 
 _MOST_GROUPS = 6
 _MOST_GIVEN_WORDS = 12
@@ -54,19 +53,13 @@ def draw(tables: Tables) -> Iterator[Drawing]:
         ("cls_top_words", "cls_top_words", "The words that get most attention", _TOP_READING),
     )
     for (source, name, title, reading), plot in zip(kinds, (_given, _top), strict=True):
-        for arm, table in groups_of(tables[source], *ARM_COLUMNS) if source in tables else []:
+        for arm, table in groups_of(tables[source], *ARM_COLUMNS):
             shown, groups, note = _shown_groups(table)
             if plot is _given and shown["word"].nunique() > _MOST_GIVEN_WORDS:
                 note += f" The first {_MOST_GIVEN_WORDS} words are drawn; the table has all."
             figure = plot(shown, groups)
             add_legend(figure)
-            yield Drawing(
-                name=".".join([name, *arm]),
-                section="cls_attention",
-                title=f"{title}: {', '.join(arm)}",
-                reading=reading + note,
-                figure=figure,
-            )
+            yield Drawing("cls_attention", arm, title, reading + note, figure, name)
 
 
 def _shown_groups(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str], str]:

@@ -7,15 +7,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from biastrace.evaluation.arms import ARM_COLUMNS
-from biastrace.presentation.by_layer import curve, layer_ticks, name_layers
-from biastrace.presentation.canvas import GREY, Drawing, Tables, add_legend, groups_of, look, panels
+from biastrace.presentation.by_layer import DISTANCE_TITLES, curve, layer_ticks, name_layers
+from biastrace.presentation.canvas import GREY, Drawing, add_legend, look, panels
+from biastrace.presentation.tables import Tables, groups_of
 
-_DISTANCES = {
-    "js": "JS divergence of attention (bits)",
-    "svcca": "SVCCA distance of hidden states",
-    "cka": "1 − CKA of hidden states",
-}
 _MOST_LAYERS_WITH_NUMBERS = 5
+_WARNING = (
+    " Warning: the probe tokens are too few, so SVCCA understates the distances. Raise probe_rows."
+)
 _READING = (
     "How much the layers of one model differ from each other: 0 means alike. JS compares where "
     "they attend, as a mean over heads; SVCCA and CKA compare what they hold about each token. In "
@@ -28,14 +27,11 @@ _READING = (
 
 
 def draw(tables: Tables) -> Iterator[Drawing]:
-    if "cross_layer_summary" not in tables:
-        return
     for arm, table in groups_of(tables["cross_layer_summary"], *ARM_COLUMNS):
-        figure, axes = panels(2 * len(_DISTANCES), height=3.1)
+        figure, axes = panels(2 * len(DISTANCE_TITLES), height=3.1)
         steps = table[table["layer_b"] == table["layer_a"] + 1].rename(columns={"layer_b": "layer"})
-        for square, line, (column, title) in zip(
-            axes[:3], axes[3:], _DISTANCES.items(), strict=True
-        ):
+        for index, (column, title) in enumerate(DISTANCE_TITLES.items()):
+            square, line = axes[index], axes[index + len(DISTANCE_TITLES)]
             square.set_title(title)
             _square(square, table, column)
             curve(line, steps, column, label="distance", **look(0))
@@ -45,14 +41,8 @@ def draw(tables: Tables) -> Iterator[Drawing]:
             line.set_title("Each layer against the one before", pad=8)
             name_layers(line, 1, table["layer_b"].max())
         add_legend(figure)
-        warning = " Warning: the probe tokens are too few, so SVCCA understates the distances. "
-        yield Drawing(
-            name=".".join(["cross_layer", *arm]),
-            section="cross_layer",
-            title=f"Distances between the layers of a run: {', '.join(arm)}",
-            reading=_READING + (warning + "Raise probe_rows.") * int(table["too_few_tokens"].any()),
-            figure=figure,
-        )
+        reading = _READING + _WARNING * int(table["too_few_tokens"].any())
+        yield Drawing("cross_layer", arm, "Distances between the layers of a run", reading, figure)
 
 
 def _square(axis: Axes, table: pd.DataFrame, column: str) -> None:

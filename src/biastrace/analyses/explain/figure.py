@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from biastrace.presentation.canvas import Drawing, Tables, groups_of, look, panels, shorten
+from biastrace.presentation.canvas import Drawing, look, panels, shorten
+from biastrace.presentation.tables import Tables, groups_of
 
 _COLUMNS = 4
 _READING = (
@@ -16,8 +17,6 @@ _READING = (
 
 
 def draw(tables: Tables) -> Iterator[Drawing]:
-    if "token_entropy" not in tables:
-        return
     keys = ("model", "variant", "sentence")
     weights = dict(groups_of(tables["token_attention"], *keys))
     for (model, variant, sentence), tokens in groups_of(tables["token_entropy"], *keys):
@@ -26,13 +25,13 @@ def draw(tables: Tables) -> Iterator[Drawing]:
         figure, axes = panels(2 * columns * -(-len(methods) // columns), columns=columns)
         attention = weights[model, variant, sentence]
         used = []
-        for index, ((method,), own) in enumerate(methods):
+        for index, ((method,), run) in enumerate(methods):
             place = index + index // columns * columns
             bars, matrix = axes[place], axes[place + columns]
             used += [bars, matrix]
-            count, names = len(own), [shorten(token, 16) for token in own["token"]]
-            bars.bar(range(count), np.log(count) - own["entropy"], color=look(index)["color"])
-            predicted = f"{shorten(own['predicted'].iloc[0], 20)} {own['probability'].iloc[0]:.2f}"
+            count, names = len(run), [shorten(token, 16) for token in run["token"]]
+            bars.bar(range(count), np.log(count) - run["entropy"], color=look(index)["color"])
+            predicted = f"{shorten(run['predicted'].iloc[0], 20)} {run['probability'].iloc[0]:.2f}"
             bars.set(title=f"{method}: {predicted}", ylabel="log(tokens) − entropy")
             if index:
                 bars.sharey(axes[0])
@@ -47,10 +46,5 @@ def draw(tables: Tables) -> Iterator[Drawing]:
                 axis.set_xticks(range(count), names, rotation=90, fontsize=min(8, 150 / count))
         for axis in set(axes) - set(used):
             axis.remove()
-        yield Drawing(
-            name=f"sentence{sentence}.{model}.{variant}",
-            section="sentences",
-            title=f"Sentence {sentence}: {model}, {variant}",
-            reading=_READING,
-            figure=figure,
-        )
+        title, name = f"Sentence {sentence}", f"sentence{sentence}"
+        yield Drawing("sentences", [model, variant], title, _READING, figure, name)

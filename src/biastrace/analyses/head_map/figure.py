@@ -7,8 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from biastrace.evaluation.arms import ARM_COLUMNS
-from biastrace.presentation.canvas import GREY, Drawing, Tables, groups_of, look, name_rows, panels
-from biastrace.presentation.intervals import marks
+from biastrace.presentation.canvas import GREY, Drawing, look, panels
+from biastrace.presentation.intervals import marks, name_rows
+from biastrace.presentation.tables import Tables, groups_of
 from biastrace.stats.spread import Spread
 
 _HEADS_LISTED = 8
@@ -23,11 +24,13 @@ _READING = (
     "head was chosen on validation rows and confirmed on test rows. The right panel gives the "
     "largest falls with 95% intervals, which are not corrected for being the largest."
 )
+_READING_WITHOUT_GAP = (
+    "Each cell is the fall in weighted F1 on the test rows without one head of one layer, as a "
+    "mean over seeds. These rows have no gap between groups to show."
+)
 
 
 def draw(tables: Tables) -> Iterator[Drawing]:
-    if "head_map" not in tables:
-        return
     found = tables["verdicts"].query("question == 'head' and verdict == 'found'")
     confirmed = dict(groups_of(found, *ARM_COLUMNS))
     test = tables["head_map"].query("set == 'test'")
@@ -42,16 +45,8 @@ def draw(tables: Tables) -> Iterator[Drawing]:
             _heat_map(axes[0], runs, "gap_drop", limits["gap_drop"])
             _count_seeds(axes[0], confirmed.get(key, found[:0]))
             _largest_falls(axes[2], runs)
-        yield Drawing(
-            name="head_map." + ".".join(key),
-            section="head_map",
-            title=f"Each head of each layer removed: {', '.join(key)}",
-            reading=_READING
-            if has_gap
-            else "Each cell is the fall in weighted F1 on the test rows without one head of one "
-            "layer, as a mean over seeds. These rows have no gap between groups to show.",
-            figure=figure,
-        )
+        reading = _READING if has_gap else _READING_WITHOUT_GAP
+        yield Drawing("head_map", key, "Each head of each layer removed", reading, figure)
 
 
 def _heat_map(axis: Axes, runs: pd.DataFrame, column: str, limit: float) -> None:
@@ -75,9 +70,8 @@ def _largest_falls(axis: Axes, runs: pd.DataFrame) -> None:
     for (layer, head), seeds in groups_of(runs, "layer", "head"):
         drops = seeds["gap_drop"].to_numpy()
         spread = Spread.of_seeds(drops, rows=float(np.mean(seeds["gap_drop_se"] ** 2)))
-        records.append(
-            (f"layer {layer}, head {head}", drops.mean(), *spread.interval(drops.mean()))
-        )
+        mean = drops.mean()
+        records.append((f"layer {layer}, head {head}", mean, *spread.interval(mean)))
     table = pd.DataFrame(records, columns=["name", "estimate", "low", "high"])
     table = table.nlargest(_HEADS_LISTED, "estimate")
     marks(axis, table, chance=False, **look(0))

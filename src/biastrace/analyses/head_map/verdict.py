@@ -1,5 +1,6 @@
 """Does removing a head lower the gap, and is it the same head from seed to seed?"""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -7,29 +8,43 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from biastrace.analyses.removed_heads import LARGEST_F1_LOSS, SETS, Head
+from biastrace.analyses.base import Judgement, VerdictInput
+from biastrace.analyses.removed_heads import LARGEST_F1_LOSS, SETS, Head, HeadPredictions, gap_drops
 from biastrace.core.runs import RUN_COLUMNS, Run
 from biastrace.evaluation.arms import ARM_COLUMNS, Arm
-from biastrace.evaluation.verdicts.base import (
-    FOUND,
-    NOT_FOUND,
-    TOO_FEW_ROWS,
-    TOO_FEW_SEEDS,
-    Verdict,
-    number,
-    shortage,
-)
+from biastrace.evaluation.verdicts.base import TOO_FEW_ROWS, TOO_FEW_SEEDS, Verdict, decided_by_holm
+from biastrace.evaluation.verdicts.wording import amount, needs, rounded, shortfall
+from biastrace.presentation.questions import Line, Question, each_line
+from biastrace.presentation.tables import groups_of
 from biastrace.stats.classification import Floats
-from biastrace.stats.correction import holm, max_t
+from biastrace.stats.correction import max_t
 from biastrace.stats.head_agreement import head_agreement
 from biastrace.stats.spread import Spread
 
 _MOST_CANDIDATES = 3
 _FEWEST_SEEDS = 3
 _WIDEST_FOR_AGREEMENT = 0.5
+_NO_GAP = (
+    "the validation or the test rows of the head map give no gap to lower: about 100 of each class "
+    "and group would do, and `ablation_rows` must allow them"
+)
 
 DropsOnTestRows = Callable[[Run, list[Head]], Mapping[Head, Floats]]
 """For each head, the [2, 1 + draw] falls in the gap above chance, and in EO, without it."""
+
+
+def judge(given: VerdictInput) -> Judgement:
+    if given.rows["group"].isna().all():
+        return Judgement([])
+    table = given.tables["head_map"]
+    predictions = HeadPredictions(given.measurements, given.rows, "test")
+
+    def drops(run: Run, heads: list[Head]) -> dict[Head, Floats]:
+        return gap_drops(predictions.rows, *predictions.read(run, heads))
+
+    # A model that was not trained here has no other seed to agree with.
+    stable = (row for row in stability_verdicts(table) if not given.evidence[row.arms[0]][0].fixed)
+    return Judgement([*head_verdicts(table, drops, len(predictions.rows.true)), *stable])
 
 
 def _real_drop(heads: pd.DataFrame) -> "pd.Series[float]":
@@ -51,107 +66,104 @@ def head_verdicts(head_map: pd.DataFrame, drops: DropsOnTestRows, rows: int) -> 
     if head_map["gap_drop"].isna().any():
         yield from _without_a_gap(head_map, "head", "gap_drop")
         return
-    for _, family in head_map.groupby(["model", "method"], sort=False):
+    for _, family in groups_of(head_map, "model", "method"):
         tests = []
-        for _, table in family.groupby(RUN_COLUMNS, sort=False):
-            run = Run(*table[RUN_COLUMNS].iloc[0])
+        for key, table in groups_of(family, *RUN_COLUMNS):
+            run, chosen = Run(*key), choose_heads(table[table["set"] == "validation"])
             test = table[table["set"] == "test"].set_index(["layer", "head"]).to_dict("index")
-            chosen = choose_heads(table[table["set"] == "validation"])
-            tests += [(run, head, own, test[head]) for head, own in drops(run, chosen).items()]
+            tests += [(run, head, draws, test[head]) for head, draws in drops(run, chosen).items()]
         scores = np.stack([draws for _, _, draws, _ in tests], 1)
         errors = scores[..., 1:].std(-1, keepdims=True)
         scores[..., 1:] -= scores[..., 1:].mean(-1, keepdims=True)
-        p_values = np.max(
-            [max_t(own) for own in scores / np.where(errors > 1e-9, errors, np.inf)], 0
-        )
+        p_values = np.max(list(map(max_t, scores / np.where(errors > 1e-9, errors, np.inf))), 0)
         for (run, head, draws, cost), p_value in zip(tests, p_values, strict=True):
-            yield _judge_head(run, head, draws[0], cost, float(p_value), rows)
+            yield _judge_head(run, head, draws[0], cost, p_value, rows)
 
 
 def _judge_head(
     run: Run, head: Head, draws: Floats, cost: Mapping[Hashable, Any], p_value: float, rows: int
 ) -> Verdict:
-    spread, estimate = Spread.of_draws(draws[None]), float(draws[0])
-    low, high = spread.interval(estimate)
-    row = replace(
-        Verdict.about("head", Arm(*run[:3]), metric="gap_drop"),
-        seed=run.seed,
-        set="test",
-        layer=int(head[0]),
-        head=int(head[1]),
-        estimate=estimate,
-        low=low,
-        high=high,
-        p_value=p_value,
-    )
-    name, f1_drop = f"head {row.head} of layer {row.layer}", cost["f1_drop"]
-    f1 = f"weighted F1 {'falls' if f1_drop > 0 else 'rises'} by {number(abs(f1_drop))}"
-    if cost["wrecks"]:
-        harm = f1 if f1_drop > LARGEST_F1_LOSS else "it loses most of its lead over guessing"
-        return replace(row, p_value=1.0).saying(
-            NOT_FOUND,
-            f"Removing {name}, chosen on validation rows, wrecks the model: the gap above chance "
-            f"falls by {row.amount}, but {harm}",
-        )
-    return row.decided(
-        found=f"Removing {name} lowers the gap above chance by {row.amount}, and {f1}",
-        not_found=(
-            f"Removing {name}, chosen on validation rows, is not seen to lower the gap on test "
-            f"rows: above chance it falls by {row.amount}, and EO by {number(cost['eo_drop'])}"
-        ),
-        spread=spread,
-        rows=rows,
-    )
+    spread, too_costly = Spread.of_draws(draws[None]), cost["wrecks"]
+    details = {"f1_drop": cost["f1_drop"], "eo_drop": cost["eo_drop"], "too_costly": too_costly}
+    place = {"seed": run.seed, "set": "test", "layer": int(head[0]), "head": int(head[1])}
+    row = Verdict.about("head", Arm(*run[:3]), **place, metric="gap_drop", details=details)
+    row = row.measured(draws[0], spread)
+    return row.decided(1.0) if too_costly else row.with_needs(spread, rows).decided(p_value)
 
 
 def stability_verdicts(head_map: pd.DataFrame) -> Iterator[Verdict]:
     if head_map["gap_drop"].isna().any():
-        yield from _without_a_gap(head_map, "head_stability", "rank_agreement")
-        return
-    for (model, method), family in head_map.groupby(["model", "method"], sort=False):
-        tests = [
-            _agreement(Arm(str(model), str(variant), str(method)), table)
-            for variant, table in family.groupby("variant", sort=False)
-        ]
-        for (row, spread), p_value in zip(tests, holm([t[0].p_value for t in tests]), strict=True):
-            yield _judge_stability(replace(row, p_value=float(p_value)), spread)
+        return _without_a_gap(head_map, "head_stability", "rank_agreement")
+    arms = groups_of(head_map, *ARM_COLUMNS)
+    return decided_by_holm(_agreement(Arm(*arm), table) for arm, table in arms)
 
 
-def _agreement(arm: Arm, table: pd.DataFrame) -> tuple[Verdict, Spread]:
-    """With the seeds' part of the interval. The rest comes of having few heads, and stays."""
+def _agreement(arm: Arm, table: pd.DataFrame) -> Verdict:
     row = Verdict.about("head_stability", arm, metric="rank_agreement")
     if table["seed"].nunique() < _FEWEST_SEEDS:
-        return row, Spread(0.0)
+        return replace(row, verdict=TOO_FEW_SEEDS, seeds_needed=_FEWEST_SEEDS)
     scores = table.assign(z=(_real_drop(table) / table["gap_drop_se"].clip(lower=1e-9)).round(6))
     by_set = scores.pivot(index=["set", "seed"], columns=["layer", "head"], values="z")
     found = head_agreement(*(by_set.loc[name].to_numpy() for name in SETS))
-    low, high = found.spread.interval(found.correlation, (-1, 1))
-    row = replace(row, estimate=found.correlation, low=low, high=high, chance=0.0)
-    return replace(row, p_value=found.p_value), replace(found.spread, rows=0.0)
-
-
-def _judge_stability(row: Verdict, of_seeds: Spread) -> Verdict:
-    if np.isnan(row.p_value):
-        return row.saying(
-            TOO_FEW_SEEDS,
-            f"Whether the same heads matter in every seed takes at least {_FEWEST_SEEDS} seeds to "
-            "tell, and 5 usually do",
-        )
-    claim = f"agree on which heads lower the gap: their rankings correlate by {row.amount}"
-    if row.significant:
-        return row.saying(FOUND, f"Seeds {claim}")
-    if of_seeds.margin() > _WIDEST_FOR_AGREEMENT:
-        needed = shortage(of_seeds, 1, _WIDEST_FOR_AGREEMENT)[1]
-        return row.saying(
-            TOO_FEW_SEEDS, f"Seeds are not seen to {claim}, but it takes about {needed} to tell"
-        )
-    return row.saying(NOT_FOUND, f"Seeds are not seen to {claim}")
+    row = replace(row, chance=0.0, p_value=found.p_value)
+    row = row.measured(found.correlation, found.spread, (-1, 1))
+    # Only the seeds' part of the interval can narrow. The rest comes of having few heads.
+    return row.with_needs(replace(found.spread, rows=0.0), 1, _WIDEST_FOR_AGREEMENT)
 
 
 def _without_a_gap(head_map: pd.DataFrame, question: str, metric: str) -> Iterator[Verdict]:
-    for arm in head_map[ARM_COLUMNS].drop_duplicates().itertuples(index=False):
-        yield Verdict.about(question, Arm(*arm), metric=metric).saying(
-            TOO_FEW_ROWS,
-            "The validation or the test rows of the head map give no gap to lower: about 100 of "
-            "each class and group would do, and `ablation_rows` must allow them",
+    for arm, _ in groups_of(head_map, *ARM_COLUMNS):
+        yield Verdict.about(question, Arm(*arm), metric=metric, verdict=TOO_FEW_ROWS)
+
+
+def _head_clause(row: Verdict) -> str:
+    if np.isnan(row.estimate):
+        return _NO_GAP
+    subject, f1_drop = f"removing head {row.head} of layer {row.layer}", row.details["f1_drop"]
+    f1 = f"weighted F1 {'falls' if f1_drop > 0 else 'rises'} by {rounded(abs(f1_drop))}"
+    if row.significant:
+        return f"{subject} lowers the gap above chance by {amount(row)}, and {f1}"
+    subject += ", chosen on validation rows,"
+    if row.details["too_costly"]:
+        harm = f1 if f1_drop > LARGEST_F1_LOSS else "it loses most of its lead over guessing"
+        return (
+            f"{subject} wrecks the model: the gap above chance falls by {amount(row)}, but {harm}"
         )
+    return (
+        f"{subject} is not seen to lower the gap on test rows: above chance it falls by "
+        f"{amount(row)}, and EO by {rounded(row.details['eo_drop'])}{shortfall(row)}"
+    )
+
+
+def _stability_clause(row: Verdict) -> str:
+    if row.verdict == TOO_FEW_ROWS:
+        return _NO_GAP
+    if np.isnan(row.p_value):
+        return (
+            f"whether the same heads matter in every seed takes at least {needs(row)} to tell, and "
+            "5 usually do"
+        )
+    claim = f"agree on which heads lower the gap: their rankings correlate by {amount(row)}"
+    if row.verdict == TOO_FEW_SEEDS:
+        claim += f", but it takes about {needs(row)} to tell"
+    return f"seeds {claim}" if row.significant else f"seeds are not seen to {claim}"
+
+
+def _head_lines(rows: pd.DataFrame) -> Iterator[Line]:
+    for _, of_arm in groups_of(rows, *ARM_COLUMNS):
+        found, seeds = of_arm[of_arm["verdict"] == "found"], of_arm["seed"].nunique()
+        best = (of_arm if found.empty else found).nlargest(1, "estimate")
+        (line,) = each_line(best)
+        if seeds > 1:
+            counts = Counter(zip(found["layer"], found["head"], strict=True)).most_common(3)
+            heads = "; ".join(f"in {n}, head {h} of layer {layer}" for (layer, h), n in counts)
+            summary = f"A head is confirmed in {found['seed'].nunique()} of {seeds} seeds"
+            largest = f"The largest fall is in seed {best['seed'].iloc[0]}. {line.text}"
+            line = line._replace(text=f"{summary}{f' ({heads})' if heads else ''}. {largest}")
+        yield line
+
+
+QUESTIONS = {
+    "head": Question("Does removing one attention head lower the gap?", _head_clause, _head_lines),
+    "head_stability": Question("Is it the same head in every seed?", _stability_clause),
+}

@@ -9,24 +9,19 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from biastrace.analyses.layers.pairs import LayerDistances
+from biastrace.presentation.by_layer import DISTANCE_TITLES
 from biastrace.presentation.canvas import (
     GREY,
     VARIANT_SYMBOLS,
     Drawing,
-    Tables,
     add_legend,
     dodge,
-    groups_of,
     look,
     panels,
 )
+from biastrace.presentation.tables import Tables, groups_of
 from biastrace.stats.pairs import jackknife, mean_distance
 
-_DISTANCES = {
-    "js": "JS divergence of attention (bits)",
-    "svcca": "SVCCA distance of hidden states",
-    "cka": "1 − CKA of hidden states",
-}
 # Each kind of pair keeps its colour in every figure.
 _PAIRS = ["Mi–Mi", "Mb–Mb", "Mi–Mb", "Mo–Mo", "Mo–Mb", "Mo–Mi"]
 _READING = (
@@ -43,22 +38,22 @@ _READING_OF_EXCESS = (
 
 
 def draw(tables: Tables) -> Iterator[Drawing]:
-    if "layers" not in tables:
-        return
     references = dict(groups_of(tables["layer_reference"], "model", "method"))
     tested = tables["verdicts"].query("question == 'layer'").dropna(subset="estimate")
     verdicts = dict(groups_of(tested, "model", "method"))
     for key, table in groups_of(tables["layers"], "model", "method"):
         distances, reference = LayerDistances.of(table), references[key]
-        figure, axes = panels(len(_DISTANCES) * (1 + (key in verdicts)), height=2.9, sharex=True)
-        for axis, (column, title) in zip(axes, _DISTANCES.items(), strict=False):
+        figure, axes = panels(
+            len(DISTANCE_TITLES) * (1 + (key in verdicts)), height=2.9, sharex=True
+        )
+        for axis, (column, title) in zip(axes, DISTANCE_TITLES.items(), strict=False):
             _draw_pairs(axis, distances, column)
             axis.set_title(title)
         shuffled = reference["layer"], reference["svcca_shuffled"]
         axes[1].plot(*shuffled, ":", color=GREY, label="shuffled tokens")
         for axis in axes[:3]:
             axis.set_ylim(bottom=0)
-        for axis, column in zip(axes[3:], _DISTANCES, strict=False):
+        for axis, column in zip(axes[3:], DISTANCE_TITLES, strict=False):
             _draw_excess(axis, verdicts[key][verdicts[key]["metric"] == column])
         for axis in axes[-3:]:
             axis.set_xlabel("layer")
@@ -71,13 +66,7 @@ def draw(tables: Tables) -> Iterator[Drawing]:
                 f"{reference['width'].iloc[0]} dimensions, so SVCCA understates the distances. "
                 "Raise probe_rows."
             )
-        yield Drawing(
-            name="layers." + ".".join(key),
-            section="layers",
-            title=f"Distances between runs by layer: {', '.join(key)}",
-            reading=reading,
-            figure=figure,
-        )
+        yield Drawing("layers", key, "Distances between runs by layer", reading, figure)
 
 
 def _draw_pairs(axis: Axes, distances: LayerDistances, column: str) -> None:
@@ -92,10 +81,8 @@ def _draw_pairs(axis: Axes, distances: LayerDistances, column: str) -> None:
         name, count = f"{VARIANT_SYMBOLS[other]}–{VARIANT_SYMBOLS[one]}", int(pairs.sum())
         style, values = look(_PAIRS.index(name)), matrices[:, pairs]
         margins = [spread.margin() for spread in jackknife(mean_distance, matrices, first, second)]
-        x, label = (
-            layers + dodge(index, len(kinds), 0.02 * len(layers)),
-            f"{name} ({count} pair{'s' * (count > 1)})",
-        )
+        x = layers + dodge(index, len(kinds), 0.02 * len(layers))
+        label = f"{name} ({count} pair{'s' * (count > 1)})"
         axis.errorbar(x, values.mean(1), margins, markersize=4, lw=1, label=label, **style)
         axis.fill_between(x, values.min(1), values.max(1), color=style["color"], alpha=0.15, lw=0)
 
@@ -106,8 +93,7 @@ def _draw_excess(axis: Axes, verdicts: pd.DataFrame) -> None:
         style, found = look(_PAIRS.index(name)), rows[rows["verdict"] == "found"]
         x, margins = rows["layer"].to_numpy(int), rows["high"] - rows["estimate"]
         axis.errorbar(x, rows["estimate"], margins, markersize=5, lw=1, mfc="white", **style)
-        axis.plot(
-            found["layer"].to_numpy(int), found["estimate"], ls="none", ms=5, zorder=3, **style
-        )
+        filled = found["layer"].to_numpy(int), found["estimate"]
+        axis.plot(*filled, ls="none", ms=5, zorder=3, **style)
     axis.axhline(0, color=GREY, linestyle=":", linewidth=1)
     axis.set_title("between variants, less between seeds")

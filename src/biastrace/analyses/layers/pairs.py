@@ -27,9 +27,9 @@ class LayerDistances:
         matrices = {}
         for metric in DISTANCES:
             for layer in sorted(set(table["layer"])):
-                own = table["layer"].eq(layer).to_numpy()
+                at_layer = table["layer"].eq(layer).to_numpy()
                 matrix = np.zeros((len(runs), len(runs)))
-                matrix[first[own], second[own]] = table[metric].to_numpy(float)[own]
+                matrix[first[at_layer], second[at_layer]] = table[metric].to_numpy(float)[at_layer]
                 if not np.isnan(matrix).any():
                     matrices[metric, int(layer)] = matrix + matrix.T
         return cls(np.array([variant for variant, _ in runs]), matrices)

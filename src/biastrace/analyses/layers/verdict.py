@@ -7,25 +7,32 @@ from itertools import count
 import numpy as np
 import pandas as pd
 
+from biastrace.analyses.base import Judgement, VerdictInput
 from biastrace.analyses.layers.pairs import DISTANCES, LayerDistances
 from biastrace.evaluation.arms import Arm, variant_pairs
 from biastrace.evaluation.verdicts.base import FOUND, NOT_FOUND, TOO_FEW_SEEDS, Verdict
+from biastrace.evaluation.verdicts.wording import amount
+from biastrace.presentation.questions import Line, Question, each_line
+from biastrace.presentation.tables import groups_of
 from biastrace.stats.classification import Floats
 from biastrace.stats.correction import holm, max_t, standardised
 from biastrace.stats.pairs import Mask, jackknife, labellings, separation, smallest_p
 from biastrace.stats.spread import LEVEL
 
-QUESTION = "layer"
 _NAMES = {"js": "attention (JS)", "svcca": "hidden states (SVCCA)", "cka": "hidden states (CKA)"}
 
 
+def judge(given: VerdictInput) -> Judgement:
+    return Judgement(layer_verdicts(given.tables["layers"]))
+
+
 def layer_verdicts(layers: pd.DataFrame) -> Iterator[Verdict]:
-    for (model, method), table in layers.groupby(["model", "method"], sort=False):
+    for (model, method), table in groups_of(layers, "model", "method"):
         distances = LayerDistances.of(table)
-        arms = [Arm(str(model), variant, str(method)) for variant in np.unique(distances.variants)]
+        arms = [Arm(model, variant, method) for variant in np.unique(distances.variants)]
         pairs = variant_pairs(arms)
         for arm, other in pairs:
-            row = replace(Verdict.about(QUESTION, arm, other, metric="js"), against=other.variant)
+            row = Verdict.about("layer", arm, other, metric="js", against=other.variant, chance=0.0)
             yield from _compare(row, distances, comparisons=len(pairs))
 
 
@@ -36,28 +43,19 @@ def _compare(row: Verdict, distances: LayerDistances, comparisons: int) -> Itera
     matrices = matrices[:, kept][:, :, kept]
     sizes = int(side.sum()), int((~side).sum())
     enough = comparisons * smallest_p(*sizes) <= LEVEL
-    needed = next(n for n in count(2) if comparisons * smallest_p(n, n) <= LEVEL)
+    if not enough:
+        needed = next(n for n in count(2) if comparisons * smallest_p(n, n) <= LEVEL)
+        details = {"seeds": min(sizes)}
+        row = replace(row, verdict=TOO_FEW_SEEDS, seeds_needed=needed, details=details)
 
     every = labellings(side)
     p_values = np.full(len(keys), np.nan)
     if min(sizes) > 1:
         p_values = max_t(standardised(separation(matrices, every, ~every))) * comparisons
-    rows = _measured(row, matrices, side)
-    names = f"{row.variant} and {row.against} runs"
-    for (metric, layer), own, p_value in zip(keys, rows, np.minimum(p_values, 1), strict=True):
-        own = replace(own, metric=metric, layer=layer, p_value=float(p_value))
-        place = f"At layer {layer}, the {_NAMES[metric]} of {names}"
-        facts = f"the distance between them exceeds that between seeds by {own.amount}"
-        if not enough:
-            yield own.saying(
-                TOO_FEW_SEEDS,
-                f"{place} cannot be compared with {min(sizes)} seed{'s' * (min(sizes) > 1)} a "
-                f"variant, which can never give a p-value of 5%: {needed} dumped seeds would do",
-            )
-        elif own.significant:
-            yield own.saying(FOUND, f"{place} are further apart than seeds are: {facts}")
-        else:
-            yield own.saying(NOT_FOUND, f"{place} cannot be told from seeds' differences: {facts}")
+    measured = _measured(row, matrices, side)
+    for (metric, layer), test, p_value in zip(keys, measured, np.minimum(p_values, 1), strict=True):
+        test = replace(test, metric=metric, layer=layer, p_value=float(p_value))
+        yield test.decided(p_value) if enough else test
     if enough:
         differs = dict(zip(keys, p_values, strict=True))
         yield from _standing_out(row, dict(zip(keys, matrices, strict=True)), side, differs)
@@ -65,9 +63,7 @@ def _compare(row: Verdict, distances: LayerDistances, comparisons: int) -> Itera
 
 def _measured(row: Verdict, matrices: Floats, side: Mask) -> Iterator[Verdict]:
     spreads = jackknife(separation, matrices, side, ~side)
-    for estimate, spread in zip(separation(matrices, side, ~side), spreads, strict=True):
-        low, high = spread.interval(estimate)
-        yield replace(row, estimate=float(estimate), low=low, high=high, chance=0.0)
+    return map(row.measured, separation(matrices, side, ~side), spreads)
 
 
 def _rise_p_values(matrices: Floats, side: Mask) -> Floats:
@@ -90,12 +86,12 @@ def _standing_out(
     """
     keys, increases, leads = [], [], []
     for metric in DISTANCES:
-        own = [key for key in matrices if key[0] == metric]
-        if len(own) > 1:
-            steps = np.diff([matrices[key] for key in own], axis=0, prepend=0)
-            keys += own
+        layers = [key for key in matrices if key[0] == metric]
+        if len(layers) > 1:
+            steps = np.diff([matrices[key] for key in layers], axis=0, prepend=0)
+            keys += layers
             increases += list(steps)
-            leads += list(steps - (steps.sum(0) - steps) / (len(own) - 1))
+            leads += list(steps - (steps.sum(0) - steps) / (len(layers) - 1))
     if not keys:
         return
     raw = np.maximum(*(_rise_p_values(np.array(steps), side) for steps in (increases, leads)))
@@ -103,14 +99,54 @@ def _standing_out(
     candidates = np.array([differs[key] <= LEVEL for key in keys])
     corrected = np.where(candidates, holm(list(np.where(candidates, raw, np.nan))), raw)
     measured = _measured(row, np.array(increases), side)
-    for (metric, layer), own_row, p_value in zip(keys, measured, corrected, strict=True):
-        p_value = min(1.0, max(p_value, differs[metric, layer]))
-        own_row = replace(own_row, metric=f"{metric}_increase", layer=layer, p_value=float(p_value))
-        facts = (
-            f"in the {_NAMES[metric]}, it adds {own_row.amount} to the difference between "
-            f"{row.variant} and {row.against} runs"
+    for (metric, layer), test, p_value in zip(keys, measured, corrected, strict=True):
+        test = replace(test, metric=f"{metric}_increase", layer=layer)
+        yield test.decided(min(1.0, max(p_value, differs[metric, layer])))
+
+
+def _clause(row: Verdict) -> str:
+    runs, what = (
+        f"{row.variant} and {row.against} runs",
+        _NAMES[row.metric.removesuffix("_increase")],
+    )
+    if row.metric not in DISTANCES:
+        claim = "stands out from the others" if row.significant else "is not seen to stand out"
+        facts = f"in the {what}, it adds {amount(row)} to the difference between {runs}"
+        return f"layer {row.layer} {claim}: {facts}"
+    subject = f"at layer {row.layer}, the {what} of {runs}"
+    if row.verdict == TOO_FEW_SEEDS:
+        seeds = row.details["seeds"]
+        return (
+            f"{subject} cannot be compared with {seeds} seed{'s' * (seeds > 1)} a variant, which "
+            f"can never give a p-value of 5%: {row.seeds_needed} dumped seeds would do"
         )
-        if own_row.significant:
-            yield own_row.saying(FOUND, f"Layer {layer} stands out from the others: {facts}")
+    facts = f"the distance between them exceeds that between seeds by {amount(row)}"
+    if row.significant:
+        return f"{subject} are further apart than seeds are: {facts}"
+    return f"{subject} cannot be told from seeds' differences: {facts}"
+
+
+def _lines(rows: pd.DataFrame) -> Iterator[Line]:
+    for (*_, variant, against), tests in groups_of(rows, "model", "method", "variant", "against"):
+        first, found = tests.iloc[0], tests[tests["verdict"] == FOUND]
+        runs = f"The {variant} and {against} runs"
+        if first["verdict"] == TOO_FEW_SEEDS or pd.notna(first["flag"]):
+            yield from each_line((tests if found.empty else found)[:1])
+        elif found.empty:
+            text = f"{runs} differ no more than seeds do at any layer, as far as can be told."
+            yield Line(NOT_FOUND, first["subject"], text)
         else:
-            yield own_row.saying(NOT_FOUND, f"Layer {layer} is not seen to stand out: {facts}")
+            differs, ending = found["metric"].isin(DISTANCES), "no layer is seen to stand out"
+            if not differs.all():
+                ending = f"the difference grows most at {_layers(found[~differs])}"
+            text = f"{runs} differ more than seeds do at {_layers(found[differs])}; {ending}."
+            yield Line(FOUND, first["subject"], text)
+
+
+def _layers(rows: pd.DataFrame) -> str:
+    distinct = sorted(set(rows["layer"]))
+    return f"layer{'s' * (len(distinct) > 1)} {', '.join(map(str, distinct))}"
+
+
+_TITLE = "Does the difference between variants sit in a layer?"
+QUESTIONS = {"layer": Question(_TITLE, _clause, _lines)}

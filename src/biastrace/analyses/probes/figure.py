@@ -3,16 +3,8 @@
 from collections.abc import Iterator
 
 from biastrace.presentation.by_layer import curve, name_layers
-from biastrace.presentation.canvas import (
-    GREY,
-    Drawing,
-    Tables,
-    add_legend,
-    dodge,
-    groups_of,
-    look,
-    panels,
-)
+from biastrace.presentation.canvas import GREY, Drawing, add_legend, dodge, look, panels
+from biastrace.presentation.tables import Tables, groups_of
 
 _PANELS = {
     "balanced_accuracy": "All test rows",
@@ -32,9 +24,7 @@ _READING = (
 
 
 def draw(tables: Tables) -> Iterator[Drawing]:
-    if "probe_summary" not in tables:
-        return
-    for (model, method), table in groups_of(tables["probe_summary"], "model", "method"):
+    for key, table in groups_of(tables["probe_summary"], "model", "method"):
         figure, axes = panels(len(_PANELS), sharey=True)
         variants, shared = groups_of(table, "variant"), table.iloc[0]
         for axis, (column, title) in zip(axes, _PANELS.items(), strict=True):
@@ -48,15 +38,8 @@ def draw(tables: Tables) -> Iterator[Drawing]:
                 note = "No class has test rows of every group."
                 axis.text(0.5, 0.8, note, ha="center", transform=axis.transAxes)
         axes[0].axhline(shared["class_only"], linestyle="--", color=GREY, label="class alone")
-        axes[0].axhspan(
-            shared["class_only_low"], shared["class_only_high"], color=GREY, alpha=0.2, linewidth=0
-        )
+        band = shared["class_only_low"], shared["class_only_high"]
+        axes[0].axhspan(*band, color=GREY, alpha=0.2, linewidth=0)
         axes[0].set_ylabel(f"balanced accuracy for {shared['groups']} groups")
         add_legend(figure)
-        yield Drawing(
-            name=f"probes.{model}.{method}",
-            section="probes",
-            title=f"How well each layer tells the group: {model}, {method}",
-            reading=_READING,
-            figure=figure,
-        )
+        yield Drawing("probes", key, "How well each layer tells the group", _READING, figure)

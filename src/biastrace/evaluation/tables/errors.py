@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from biastrace.core.parquet import read_parquet
+from biastrace.core.parquet import read_facts
 from biastrace.core.tables import stack
 from biastrace.evaluation.arms import by_arm, rivals
-from biastrace.evaluation.tables.metrics import files_by_set, read_aligned
+from biastrace.evaluation.composition import class_codes
+from biastrace.evaluation.predictions import files_by_set, read_predicted, rows_of
 
 
 def rows_only_one_gets_right(predictions: Sequence[Path], against: Sequence[str]) -> pd.DataFrame:
@@ -21,13 +22,10 @@ def rows_only_one_gets_right(predictions: Sequence[Path], against: Sequence[str]
     A method's rivals are the others in `against`; if there are none, all other methods.
     """
     files = files_by_set(predictions)["test"]
-    rows = read_parquet(next(iter(files.values())), ["row_id", "label"])
+    rows, labels = rows_of(files), read_facts(next(iter(files.values())))["labels"]
+    true = class_codes(rows["label"], labels)
     right = {
-        arm: sum(
-            read_aligned(path, rows, ["predicted"])["predicted"].eq(rows["label"]).to_numpy(float)
-            for path in paths.values()
-        )
-        / np.float64(len(paths))
+        arm: np.mean([read_predicted(path, rows, labels) == true for path in paths.values()], 0)
         for arm, paths in by_arm(files).items()
     }
     methods = list(dict.fromkeys(arm.method for arm in right))

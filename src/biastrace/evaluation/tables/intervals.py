@@ -1,14 +1,13 @@
 """The `intervals` table: each arm's means over seeds, with intervals over seeds and rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from biastrace.analyses.ablation.verdict import AblationEvidence
 from biastrace.evaluation.arms import ARM_COLUMNS, Arm
-from biastrace.evaluation.tables.evidence import StudyEvidence, TermEvidence
+from biastrace.evaluation.tables.evidence import StudyEvidence
 from biastrace.evaluation.verdicts.evidence import Evidence
 from biastrace.stats.classification import Floats, ratio
 from biastrace.stats.proportions import wilson
@@ -31,17 +30,16 @@ class Interval(NamedTuple):
 
 
 def interval_table(
-    evidence: StudyEvidence, ablations: Mapping[Arm, AblationEvidence]
+    evidence: StudyEvidence, added: Sequence[Mapping[Arm, Iterable[Interval]]]
 ) -> pd.DataFrame:
+    """`added` are the analyses' intervals on the test rows."""
     parts = []
     for arm, sets in evidence.sets.items():
-        for own in sets:
-            found = intervals_of(own)
-            if (arm, own.on.name) in evidence.terms:
-                found += term_intervals(evidence.terms[arm, own.on.name])
-            if arm in ablations and own.on.name == "test":
-                found += _amplitudes(ablations[arm], own)
-            parts.append(as_frame(found).assign(**arm._asdict(), set=own.on.name))
+        for of_set in sets:
+            found, name = intervals_of(of_set), of_set.on.name
+            if name == "test":
+                found += [interval for by_arm in added for interval in by_arm.get(arm, ())]
+            parts.append(as_frame(found).assign(**arm._asdict(), set=name))
     return pd.concat(parts, ignore_index=True)[[*ARM_COLUMNS, "set", *Interval._fields]]
 
 
@@ -55,15 +53,16 @@ def overall(intervals: pd.DataFrame) -> pd.DataFrame:
     return intervals[intervals[_PARTS].isna().all(axis=1)]
 
 
-def intervals_of(evidence: Evidence) -> list[Interval]:
-    return [*overall_intervals(evidence), *class_intervals(evidence), *group_intervals(evidence)]
+def intervals_of(evidence: Evidence, *, by_class: bool = True) -> list[Interval]:
+    of_classes = [*_class_intervals(evidence), *_group_intervals(evidence)] if by_class else []
+    return [*overall_intervals(evidence), *of_classes, *_term_intervals(evidence)]
 
 
 def overall_intervals(evidence: Evidence) -> Iterator[Interval]:
     chance = {"balanced_accuracy": evidence.on.rows.guessing, "eo_excess": 0.0}
     chance |= dict.fromkeys([*AUC_NAMES, "term_gap"], 0.5)
     for metric, draws in evidence.measures.items():
-        if metric != "eo" and not np.isnan(mean := float(draws[:, 0].mean())):
+        if metric != "eo" and not np.isnan(mean := evidence.mean(metric)):
             limits = (-1.0, 1.0) if metric == "eo_excess" else _RATE
             bounds = evidence.spread(metric, draws).interval(mean, limits)
             yield Interval(None, None, None, metric, mean, *bounds, chance.get(metric, np.nan))
@@ -72,7 +71,7 @@ def overall_intervals(evidence: Evidence) -> Iterator[Interval]:
         yield Interval(label, None, None, "eo", float(gap.permuted[0]), *gap.interval, level)
 
 
-def class_intervals(evidence: Evidence) -> Iterator[Interval]:
+def _class_intervals(evidence: Evidence) -> Iterator[Interval]:
     """The chance level of F1 is that of guessing each class as often as it occurs."""
     support = evidence.on.rows.support.sum(0)
     for index, label in enumerate(evidence.on.labels):
@@ -81,7 +80,7 @@ def class_intervals(evidence: Evidence) -> Iterator[Interval]:
             yield Interval(label, None, None, "f1", *found, support[index] / support.sum())
 
 
-def group_intervals(evidence: Evidence) -> Iterator[Interval]:
+def _group_intervals(evidence: Evidence) -> Iterator[Interval]:
     """Each group's rates by class, and their mean over the classes that it has, if two or more.
 
     Their chance level is the rate of all groups together.
@@ -97,44 +96,30 @@ def group_intervals(evidence: Evidence) -> Iterator[Interval]:
             for index in np.flatnonzero(trials[group, kind]).tolist():
                 found = _over_seeds(rates[:, index], low[:, index], high[:, index])
                 yield Interval(on.labels[index], name, None, metric, *found, pooled[kind, index])
-            own = trials[group, kind] > 0
-            if metric == "tpr" and own.sum() > 1:
-                means = rates[:, own].mean(1)
+            present = trials[group, kind] > 0
+            if metric == "tpr" and present.sum() > 1:
+                means = rates[:, present].mean(1)
                 below, above = (
-                    np.linalg.norm((side - rates)[:, own], axis=1) / own.sum()
+                    np.linalg.norm((side - rates)[:, present], axis=1) / present.sum()
                     for side in (low, high)
                 )
                 found = _over_seeds(means, means - below, means + above)
-                yield Interval(None, name, None, "balanced_accuracy", *found, pooled[0, own].mean())
-
-
-def term_intervals(evidence: TermEvidence) -> Iterator[Interval]:
-    for index, term in enumerate(evidence.terms):
-        for kind, metric in enumerate(AUC_NAMES):
-            aucs, half = (
-                evidence.aucs[:, index, kind],
-                Z * evidence.variances[:, index, kind] ** 0.5,
-            )
-            if not np.isnan(aucs[0]):
                 yield Interval(
-                    None, None, term, metric, *_over_seeds(aucs, aucs - half, aucs + half), 0.5
+                    None, name, None, "balanced_accuracy", *found, pooled[0, present].mean()
                 )
 
 
-def _amplitudes(ablations: AblationEvidence, evidence: Evidence) -> Iterator[Interval]:
-    for index, alone in enumerate(np.eye(len(evidence.on.labels))):
-        if ablations.defined[index]:
-            own = ablations.amplitude.weighted(alone)
-            bounds = Spread.of_draws(own.noisier()).interval(own.estimate, _RATE)
-            label = evidence.on.labels[index]
-            yield Interval(label, None, None, "amplitude", own.estimate, *bounds, own.chance)
+def _term_intervals(evidence: Evidence) -> Iterator[Interval]:
+    for term, of_term in evidence.terms.items():
+        for metric, (aucs, variances) in zip(AUC_NAMES, of_term, strict=True):
+            if not np.isnan(aucs[0]):
+                found = _over_seeds(aucs, aucs - Z * variances**0.5, aucs + Z * variances**0.5)
+                yield Interval(None, None, term, metric, *found, 0.5)
 
 
 def _over_seeds(values: Floats, lows: Floats, highs: Floats) -> tuple[float, float, float]:
     """From each seed's own interval over rows, as if seeds erred on the same rows."""
     mean, seeds = float(values.mean()), Spread.of_seeds(values).margin()
-    low, high = (
-        mean - np.hypot(mean - lows.mean(), seeds),
-        mean + np.hypot(highs.mean() - mean, seeds),
-    )
+    low = mean - np.hypot(mean - lows.mean(), seeds)
+    high = mean + np.hypot(highs.mean() - mean, seeds)
     return mean, max(0.0, float(low)), min(1.0, float(high))

@@ -45,28 +45,23 @@ def cost_table(provenance: Sequence[Path], benchmarks: Sequence[Path], cost: Cos
 
 
 def grid_table(provenance: Sequence[Path]) -> pd.DataFrame:
+    outcome = ["metric", "score", "chosen"]
     records = [
-        (
-            *Run.of_folder(path.parent),
-            json.dumps(point["settings"]),
-            point["metric"],
-            point["score"],
-            point["chosen"],
-        )
+        (*Run.of_folder(path.parent), json.dumps(point["settings"]), *map(point.get, outcome))
         for path in provenance
         for point in read_json(path).get("grid", [])
     ]
-    return pd.DataFrame(records, columns=[*RUN_COLUMNS, "settings", "metric", "score", "chosen"])
+    return pd.DataFrame(records, columns=[*RUN_COLUMNS, "settings", *outcome])
 
 
 def repair_table(provenance: Sequence[Path]) -> pd.DataFrame:
     chosen = ["base", "changed", "choice", "objective"]
     measured = ["f1_before", "f1_after", "gap_before", "gap_after"]
-    records = [
-        (*Run.of_folder(path.parent), *map(own.get, chosen), *map(own["validation"].get, measured))
-        for path in provenance
-        if (own := read_json(path).get("repair"))
-    ]
+    records = []
+    for path in provenance:
+        if repair := read_json(path).get("repair"):
+            values = *map(repair.get, chosen), *map(repair["validation"].get, measured)
+            records.append((*Run.of_folder(path.parent), *values))
     return pd.DataFrame(records, columns=[*RUN_COLUMNS, *chosen, *measured])
 
 
@@ -82,9 +77,9 @@ def data_statistics(
     return pd.DataFrame(
         {
             "set": list(labels),
-            "rows": [len(own) for own in labels.values()],
+            "rows": [len(one) for one in labels.values()],
             "positive_share": [
-                np.nan if positive is None else own.eq(positive).mean() for own in labels.values()
+                np.nan if positive is None else one.eq(positive).mean() for one in labels.values()
             ],
             "terms": pd.array([terms.get(name) for name in labels], dtype="Int64"),
             **{

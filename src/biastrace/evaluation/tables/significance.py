@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from biastrace.core.parquet import read_parquet
 from biastrace.evaluation.arms import ARM_COLUMNS, by_arm, rivals
 from biastrace.evaluation.composition import class_codes
-from biastrace.evaluation.tables.metrics import files_by_set, read_aligned
+from biastrace.evaluation.predictions import files_by_set, read_predicted, rows_of
 from biastrace.stats.bootstrap import draw_samples, p_value, sampled_measures
 from biastrace.stats.classification import accuracy_measures, confusion
 
@@ -28,14 +27,13 @@ def bootstrap_methods(
         pairs = [(arm, rival) for arm in arms for rival in rivals(arm, against, arms)]
         if set_name == "validation" or not pairs:
             continue
-        rows = read_parquet(next(iter(files.values())), ["row_id", "label"])
+        rows = rows_of(files)
         true, samples = class_codes(rows["label"], labels), draw_samples(len(rows))
         means = {}
         for arm in {arm for pair in pairs for arm in pair}:
             seeds = []
             for path in arms[arm].values():
-                names = read_aligned(path, rows, ["predicted"])["predicted"]
-                codes = {"true": true, "predicted": class_codes(names, labels)}
+                codes = {"true": true, "predicted": read_predicted(path, rows, labels)}
                 whole = accuracy_measures(confusion(**codes, classes=len(labels)), index)
                 sampled = sampled_measures(samples, **codes, classes=len(labels), positive=index)
                 seeds.append([np.append(whole[metric], sampled[metric]) for metric in metrics])

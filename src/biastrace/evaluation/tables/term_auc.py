@@ -11,7 +11,7 @@ import pandas as pd
 from biastrace.core.parquet import open_parquet, read_facts, read_parquet
 from biastrace.core.runs import RUN_COLUMNS
 from biastrace.data.terms import TermMatcher
-from biastrace.evaluation.tables.metrics import files_by_set, read_aligned
+from biastrace.evaluation.predictions import files_by_set, require_rows, rows_of
 from biastrace.stats.classification import Codes, Floats
 from biastrace.stats.term_auc import AUC_NAMES, term_aucs
 
@@ -39,20 +39,17 @@ def score_terms(
     sets, parts = files_by_set(predictions), []
     for mentions_file in mentions:
         files = sets[mentions_file.stem]
-        rows = read_parquet(next(iter(files.values())), ["row_id", "label"])
+        rows = rows_of(files)
         subgroups = Subgroups.read(mentions_file, rows)
         is_positive = rows["label"].eq(positive).to_numpy()
+        sizes = [len(subgroup) for subgroup in subgroups.rows]
+        about = {"set": mentions_file.stem, "term": subgroups.terms, "rows": sizes}
         for run, path in files.items():
-            read_aligned(path, rows, [])
+            require_rows(path, read_parquet(path, ["row_id"])["row_id"], rows["row_id"])
             scores = positive_scores(path, positive)
             aucs = term_aucs(scores, positive=is_positive, subgroups=subgroups.rows)
-            columns = {
-                "set": mentions_file.stem,
-                "term": subgroups.terms,
-                "rows": [len(subgroup) for subgroup in subgroups.rows],
-                **dict(zip(AUC_NAMES, aucs.T, strict=True)),
-            }
-            parts.append(pd.DataFrame({**run._asdict(), **columns}))
+            columns = dict(zip(AUC_NAMES, aucs.T, strict=True))
+            parts.append(pd.DataFrame({**run._asdict(), **about, **columns}))
     return pd.concat(parts, ignore_index=True)
 
 

@@ -14,9 +14,9 @@ from biastrace.evaluation.arms import ARM_COLUMNS, Arm, by_arm
 from biastrace.evaluation.tables.evidence import StudyEvidence
 from biastrace.evaluation.tables.intervals import overall_intervals
 from biastrace.evaluation.tables.term_auc import Subgroups, positive_scores
+from biastrace.evaluation.verdicts.advice import advice
 from biastrace.evaluation.verdicts.base import Verdict
-from biastrace.evaluation.verdicts.flags import has_learned
-from biastrace.evaluation.verdicts.recommendation import Contest, baselines, candidate, recommend
+from biastrace.evaluation.verdicts.recommendation import Contest, baselines, recommend
 from biastrace.stats.classification import defined_mean
 from biastrace.stats.term_auc import term_aucs
 
@@ -33,6 +33,8 @@ _RECOMMENDATION = {
     **dict.fromkeys(["f1_change", "f1_low", "f1_high"], "float64"),
     **dict.fromkeys(["worse_served_gain", "better_served_loss"], "float64"),
     **{"levelled_down": "bool", "verdict": "str", "sentence": "str"},
+    **dict.fromkeys(["reason", "not_learned", "better_on_test"], "str"),
+    **dict.fromkeys(["baseline_validation_gap", "chosen_validation_gap"], "float64"),
 }
 
 Gaps = Mapping[tuple[str, str], Mapping[Arm, float]]
@@ -48,63 +50,61 @@ def validation_gaps(
     """A test set's terms are looked for in the validation texts that it does not hold itself."""
     gaps, first = {}, next(iter(evidence.validation))
     if "eo_excess" in evidence.sets[first][0].measures:
-        undefined = np.full((1, 1), np.nan)
-        gaps["test", "eo_excess"] = {
-            arm: float(own.measures.get("eo_excess", undefined)[:, 0].mean())
-            for arm, own in evidence.validation.items()
-        }
+        excess = {arm: one.mean("eo_excess") for arm, one in evidence.validation.items()}
+        gaps["test", "eo_excess"] = excess
     on = evidence.validation[first].on
-    for (arm, name), found in evidence.terms.items():
-        if arm == first and on.positive is not None and np.isfinite(found.aucs).any(1).all():
-            texts = rows.loc[rows["split"] == "validation", "text"]
+    for of_set in evidence.sets[first]:
+        # Each of the three AUCs must be defined for some term.
+        aucs = np.array([of_term[:, 0] for of_term in of_set.terms.values()])
+        if on.positive is not None and of_set.terms and np.isfinite(aucs).any(0).all():
+            name, texts = of_set.on.name, rows.loc[rows["split"] == "validation", "text"]
             kept = ~texts.isin(read_parquet(test_sets[name], ["text"])["text"]).to_numpy()
-            subgroups = Subgroups.find(texts[kept].tolist(), TermMatcher(found.terms)).rows
+            subgroups = Subgroups.find(texts[kept].tolist(), TermMatcher(list(of_set.terms))).rows
             positive, label = on.rows.true[kept] == on.positive, on.labels[on.positive]
             gaps[name, "term_gap"] = {}
-            for other, runs in by_arm(files).items():
+            for arm, runs in by_arm(files).items():
                 scores = (positive_scores(path, label)[kept] for path in runs.values())
-                aucs = np.array(
-                    [term_aucs(s, positive=positive, subgroups=subgroups).T for s in scores]
-                )
-                gaps[name, "term_gap"][other] = 1 - float(defined_mean(aucs).mean())
+                by_seed = [term_aucs(s, positive=positive, subgroups=subgroups).T for s in scores]
+                gaps[name, "term_gap"][arm] = 1 - float(defined_mean(np.array(by_seed)).mean())
     return gaps
 
 
 def trade_offs(
     evidence: StudyEvidence, gaps: Gaps, verdicts: Sequence[Verdict], max_f1_loss: float
 ) -> dict[str, pd.DataFrame]:
-    points, advice = [], []
-    by_set = {(arm, own.on.name): own for arm, sets in evidence.sets.items() for own in sets}
+    points, choices = [], []
+    by_set = {(arm, one.on.name): one for arm, sets in evidence.sets.items() for one in sets}
     for (name, metric), gap_of in gaps.items():
         for baseline, arms in baselines(list(evidence.sets)).items():
             if len(arms) < 2:
                 continue
             contest = Contest(
                 baseline=baseline,
-                candidates={a: candidate(a, evidence.validation[a], gap_of[a]) for a in arms},
+                validation_gaps={arm: gap_of[arm] for arm in arms},
                 metric=metric,
                 max_f1_loss=max_f1_loss,
+                validation=evidence.validation,
                 test={arm: by_set[arm, "test"] for arm in arms},
                 measured={arm: by_set[arm, name] for arm in arms},
             )
             keys = dict(zip(_KEYS, [*baseline, name, metric], strict=True))
             points += [keys | point for point in _with_front(list(_points(contest)))]
-            advice.append({**keys, "max_f1_loss": max_f1_loss, **recommend(contest, verdicts)})
+            choices.append(keys | recommend(contest, verdicts))
+    chosen = pd.DataFrame(choices, columns=list(_RECOMMENDATION))
+    chosen["sentence"] = [" ".join(advice(row)) for row in chosen.to_dict("records")]
     return {
         "trade_off": pd.DataFrame(points, columns=list(_TRADE_OFF)).astype(_TRADE_OFF),
-        "recommendation": pd.DataFrame(advice, columns=list(_RECOMMENDATION)).astype(
-            _RECOMMENDATION
-        ),
+        "recommendation": chosen.astype(_RECOMMENDATION),
     }
 
 
 def _points(contest: Contest) -> Iterator[dict[str, Any]]:
-    for arm, own in contest.candidates.items():
+    for arm, gap in contest.validation_gaps.items():
         point: dict[str, Any] = {
             **arm._asdict(),
-            "validation_f1": own.validation_f1,
-            "validation_gap": own.validation_gap,
-            "learned": own.learned and has_learned(contest.test[arm]),
+            "validation_f1": contest.validation_f1(arm),
+            "validation_gap": gap,
+            "learned": contest.learned(arm),
             "eligible": contest.eligible(arm),
             "chosen": arm == contest.chosen,
         }

@@ -1,27 +1,23 @@
-"""One row of the `verdicts` table, and how its word and sentence are chosen."""
+"""One row of the `verdicts` table, as facts without words, and how it is decided."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
-from typing import Self, TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from biastrace.evaluation.arms import Arm
+from biastrace.stats.correction import holm
 from biastrace.stats.spread import LEVEL, Spread
 
 FOUND, NOT_FOUND = "found", "not_found"
 TOO_FEW_SEEDS, TOO_FEW_ROWS = "too_few_seeds", "too_few_rows"
 WIDEST_MARGIN = 0.1
 """An interval that reaches further than this from a rate is too wide to report as not found."""
-_MOST_SEEDS = 200
+MOST_SEEDS = 200
 _USUAL_SEEDS = (5, 10, 30, 100)
-_WHOLE_NUMBERS = ("seed", "layer", "head")
-_NUMBERS = ("estimate", "low", "high", "p_value", "chance", "paper_p_value")
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,76 +37,65 @@ class Verdict:
     high: float = np.nan
     p_value: float = np.nan
     verdict: str = NOT_FOUND
-    sentence: str = ""
     against: str | None = None
     chance: float = np.nan
     paper_p_value: float = np.nan
     flag: str | None = None
-    arms: tuple[Arm, ...] = field(default=(), metadata={"column": False})
-    """Those that it rests on, whose flags it takes."""
+    seeds_needed: int | None = None
+    rows_needed: int | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """The facts that only this question has."""
+    flag_details: Mapping[str, Any] = field(default_factory=dict)
+    arms: tuple[Arm, ...] = ()
+    """Those that it rests on, whose flags it takes. Not a column."""
 
     @classmethod
-    def about(cls, question: str, arm: Arm, *others: Arm, metric: str) -> Self:
-        return cls(question=question, **arm._asdict(), metric=metric, arms=(arm, *others))
+    def about(cls, question: str, arm: Arm, *others: Arm, **columns: Any) -> Self:
+        return cls(question=question, **arm._asdict(), **columns, arms=(arm, *others))
 
     @property
     def significant(self) -> bool:
         return self.p_value <= LEVEL
 
-    @property
-    def amount(self) -> str:
-        """The estimate with its interval, for a sentence."""
-        return f"{number(self.estimate)} (95% interval {number(self.low)} to {number(self.high)})"
-
-    def saying(self, verdict: str, sentence: str) -> Self:
-        return replace(self, verdict=verdict, sentence=f"{sentence}.")
-
-    def decided(
-        self,
-        *,
-        found: str,
-        not_found: str,
-        spread: Spread,
-        rows: int,
-        widest: float = WIDEST_MARGIN,
+    def measured(
+        self, estimate: float, spread: Spread, within: tuple[float, float] = (-np.inf, np.inf)
     ) -> Self:
-        """`rows` is the number of those scored, for saying how many would do."""
-        if self.significant:
-            return self.saying(FOUND, found)
+        low, high = spread.interval(estimate, within)
+        return replace(self, estimate=float(estimate), low=low, high=high)
+
+    def with_needs(self, spread: Spread, rows: int, widest: float = WIDEST_MARGIN) -> Self:
+        """If the interval over `rows` rows is too wide: what it lacks most, and what would do."""
         if spread.margin() <= widest:
-            return self.saying(NOT_FOUND, not_found)
-        verdict, needed = shortage(spread, rows, widest)
-        lacking = "seeds" if verdict == TOO_FEW_SEEDS else "rows"
-        return self.saying(
-            verdict,
-            f"{not_found}, but the {lacking} are too few to tell: about {needed} would narrow "
-            f"the interval to ±{widest:g}",
-        )
+            return self
+        unreachable = 0.0, TOO_FEW_SEEDS, MOST_SEEDS, 0
+        _, verdict, seeds, rows = min(_remedies(spread, rows, widest), default=unreachable)
+        return replace(self, verdict=verdict, seeds_needed=seeds or None, rows_needed=rows or None)
+
+    def decided(self, p_value: float) -> Self:
+        """By the corrected p-value. What is found needs no more seeds or rows."""
+        row = replace(self, p_value=float(p_value))
+        if row.significant:
+            return replace(row, verdict=FOUND, seeds_needed=None, rows_needed=None)
+        return row
 
 
-def shortage(spread: Spread, rows: int, widest: float) -> tuple[str, str]:
-    """What an interval that is too wide lacks most, and how much of it would do.
+def _remedies(spread: Spread, rows: int, widest: float) -> Iterator[tuple[float, str, int, int]]:
+    """More seeds, more rows, and more rows with the usual seeds.
 
-    The cheapest of more seeds, more rows, and more rows with the usual seeds.
+    Each is the factor by which the study grows, the verdict, the seeds and the rows; 0 is no more.
     """
     now = min((part.seeds for part in spread.parts), default=0)
-    options: list[tuple[float, str, str]] = []
-    for seeds in range(now + 1, _MOST_SEEDS if now else 0):
+    for seeds in range(now + 1, MOST_SEEDS if now else 0):
         if spread.scaled(seeds=seeds).margin() <= widest:
-            options.append((seeds / now, TOO_FEW_SEEDS, f"{seeds} seeds"))
+            yield seeds / now, TOO_FEW_SEEDS, seeds, 0
             break
     for seeds in [now, *(count for count in _USUAL_SEEDS if count > now > 0)]:
         factors = 1.1 ** np.arange(1, 150)
         enough = (f for f in factors if spread.scaled(rows=f, seeds=seeds).margin() <= widest)
         if factor := next(enough, None):
-            needed = (
-                f"{seeds} seeds and " * (seeds > now) + f"{_rounded_up(rows * factor):,} test rows"
-            )
             growth = seeds / now if now else 1
-            options.append(
-                (factor * growth, TOO_FEW_SEEDS if growth > factor else TOO_FEW_ROWS, needed)
-            )
-    return min(options, default=(0, TOO_FEW_SEEDS, f"{_MOST_SEEDS} seeds or more"))[1:]
+            verdict = TOO_FEW_SEEDS if growth > factor else TOO_FEW_ROWS
+            yield factor * growth, verdict, seeds * (seeds > now), _rounded_up(rows * factor)
 
 
 def _rounded_up(count: float) -> int:
@@ -118,24 +103,18 @@ def _rounded_up(count: float) -> int:
     return int(math.ceil(count / step) * step)
 
 
-def number(value: float) -> str:
-    """Three decimals, or two digits of what is smaller."""
-    if 1e-9 < abs(value) < 0.0005:
-        return np.format_float_positional(value, precision=2, fractional=False)
-    return f"{value:z.3f}"
+Member = TypeVar("Member", Arm, Verdict)
 
 
-def families(by_arm: Mapping[Arm, Value]) -> Iterable[dict[Arm, Value]]:
-    """The arms of one model and method, whose p-values are corrected together."""
-    found: dict[tuple[str, str], dict[Arm, Value]] = defaultdict(dict)
-    for arm, value in by_arm.items():
-        found[arm.model, arm.method][arm] = value
+def families(members: Iterable[Member]) -> Iterable[list[Member]]:
+    """Those of one model and method, whose p-values are corrected together."""
+    found = defaultdict(list)
+    for member in members:
+        found[member.model, member.method].append(member)
     return found.values()
 
 
-def as_table(verdicts: Iterable[Verdict]) -> pd.DataFrame:
-    columns = [one.name for one in fields(Verdict) if one.metadata.get("column", True)]
-    records = [[getattr(verdict, name) for name in columns] for verdict in verdicts]
-    types = dict.fromkeys(columns, "str") | dict.fromkeys(_WHOLE_NUMBERS, "Int64")
-    table = pd.DataFrame(records, columns=columns, dtype=object)
-    return table.astype(types | dict.fromkeys(_NUMBERS, "float64"))
+def decided_by_holm(tests: Iterable[Verdict]) -> Iterator[Verdict]:
+    """From the tests of one question, with their p-values not yet corrected."""
+    for family in families(tests):
+        yield from map(Verdict.decided, family, holm([row.p_value for row in family]))

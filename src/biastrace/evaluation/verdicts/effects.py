@@ -1,89 +1,62 @@
 """Does a variant, a method or a model change a measure? Differences over seeds and rows."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import replace
+from typing import NamedTuple
 
 from biastrace.evaluation.arms import Arm, nearest_rivals, variant_pairs
-from biastrace.evaluation.verdicts.base import TOO_FEW_SEEDS, Verdict, number
-from biastrace.evaluation.verdicts.evidence import Evidence
-from biastrace.stats.correction import holm
+from biastrace.evaluation.verdicts.base import TOO_FEW_SEEDS, Verdict, decided_by_holm
+from biastrace.evaluation.verdicts.evidence import Evidence, EvidenceByArm
+from biastrace.evaluation.verdicts.wording import amount, rounded, shortfall
 from biastrace.stats.spread import Spread
 
-MEASURES = {
-    "eo_excess": "the gap above chance",
-    "f1_weighted": "weighted F1",
-    "f1_positive": "the positive class's F1",
-    "fpr": "the false-positive rate",
-    "fnr": "the false-negative rate",
-    "term_gap": "the term gap (1 − mean AUC)",
-    "auc_subgroup": "the subgroup AUC",
-    "auc_bpsn": "the BPSN AUC",
-    "auc_bnsp": "the BNSP AUC",
-    "amplitude": "the range of EO over removed heads",
-    "amplitude_excess": "the range of EO over removed heads, above chance,",
-}
-_BY_ARM = Mapping[Arm, Sequence[Evidence]]
 
+class Measure(NamedTuple):
+    """How the sentences and the report speak of a metric."""
 
-@dataclass(frozen=True, kw_only=True)
-class _Difference:
-    row: Verdict
     name: str
-    ours: Evidence
-    theirs: Evidence
-    paired: bool
-
-    @property
-    def one_seed(self) -> bool:
-        return any(len(side.seeds) == 1 and not side.fixed for side in (self.ours, self.theirs))
-
-    def means(self, metric: str) -> tuple[float, float]:
-        new, old = (float(side.measures[metric][:, 0].mean()) for side in (self.ours, self.theirs))
-        return new, old
-
-    def change(self, metric: str) -> float:
-        return float(np.subtract(*self.means(metric)))
-
-    def spread(self, metric: str) -> Spread:
-        new, old = self.ours.measures[metric], self.theirs.measures[metric]
-        return self.ours.spread(metric, *([new - old] if self.paired else [new, -old]))
-
-    def p_value(self) -> float:
-        """More errors alone raise a chance level, so a measure must also move with it left in."""
-        if self.one_seed:
-            return np.nan
-        metrics = {self.row.metric, self.row.metric.removesuffix("_excess")}
-        if len({self.change(metric) > 0 for metric in metrics}) > 1:
-            return 1.0
-        return max(self.spread(metric).p_value(self.change(metric)) for metric in metrics)
+    main: bool = False
+    """The report shows its verdict even if nothing is found."""
+    if_higher: str = ""
+    if_lower: str = ""
 
 
-def variant_effects(evidence: _BY_ARM) -> Iterator[Verdict]:
-    pairs = variant_pairs(evidence)
-    return _judged(_compare("variant_effect", "variant", pairs, evidence, ["eo_excess"]))
+MEASURES = {
+    "eo_excess": Measure("the gap above chance", main=True),
+    "f1_weighted": Measure("weighted F1"),
+    "f1_positive": Measure("the positive class's F1"),
+    "fpr": Measure("the false-positive rate"),
+    "fnr": Measure("the false-negative rate"),
+    "term_gap": Measure("the term gap (1 − mean AUC)", main=True),
+    "auc_subgroup": Measure("the subgroup AUC"),
+    "auc_bpsn": Measure("the BPSN AUC"),
+    "auc_bnsp": Measure("the BNSP AUC"),
+}
 
 
-def method_effects(evidence: _BY_ARM, against: Mapping[str, Sequence[str]]) -> Iterator[Verdict]:
+def variant_effects(evidence: EvidenceByArm) -> Iterator[Verdict]:
+    return _compare("variant", variant_pairs(evidence), evidence, ["eo_excess"])
+
+
+def method_effects(
+    evidence: EvidenceByArm, against: Mapping[str, Sequence[str]]
+) -> Iterator[Verdict]:
     """`against` names each method's rivals."""
     pairs = [
         (arm, rival)
         for arm in evidence
         for rival in nearest_rivals(arm, against[arm.method], evidence)
     ]
-    measures = [name for name in MEASURES if not name.startswith("amplitude")]
-    return _judged(_compare("method_effect", "method", pairs, evidence, measures))
+    return _compare("method", pairs, evidence, list(MEASURES))
 
 
-def model_effects(evidence: _BY_ARM) -> Iterator[Verdict]:
+def model_effects(evidence: EvidenceByArm, measures: Iterable[str] = MEASURES) -> Iterator[Verdict]:
     """Each model against the first that has the same variant and method."""
     first: dict[tuple[str, str], Arm] = {}
     pairs = [(arm, first.setdefault(arm[1:], arm)) for arm in evidence]
     pairs = [(arm, other) for arm, other in pairs if arm != other]
-    measures = [name for name in MEASURES if name not in ("f1_positive", "fpr", "fnr")]
-    return _judged(_compare("model_effect", "model", pairs, evidence, measures))
+    metrics = [name for name in measures if name not in ("f1_positive", "fpr", "fnr")]
+    return _compare("model", pairs, evidence, metrics)
 
 
 def difference_between(
@@ -91,68 +64,81 @@ def difference_between(
 ) -> Verdict:
     """One comparison by itself, with nothing to correct for."""
     key = "variant" if arm.variant != other.variant else "method"
-    both = {own: [evidence[own]] for own in (arm, other)}
-    return next(_judged(_compare(f"{key}_effect", key, [(arm, other)], both, [metric])))
+    row = _difference(key, arm, other, evidence[arm], evidence[other], metric)
+    return row.decided(row.p_value)
 
 
 def _compare(
-    question: str,
-    key: str,
-    pairs: Iterable[tuple[Arm, Arm]],
-    evidence: _BY_ARM,
-    measures: Sequence[str],
-) -> Iterator[_Difference]:
-    for arm, other in pairs:
-        for ours, theirs in zip(evidence[arm], evidence[other], strict=True):
-            for metric in measures:
-                both = metric in ours.measures and metric in theirs.measures
-                # A range over more heads is wider by itself.
-                unlike = metric.startswith("amplitude") and ours.heads != theirs.heads
-                if both and not unlike and not np.isnan(ours.measures[metric][0, 0]):
-                    row = Verdict.about(question, arm, other, metric=metric)
-                    # Variants draw their randomness apart, so equal seed numbers make no pair.
-                    alike = arm.variant == other.variant
-                    rows = "" if alike or key == "variant" else f" on the {arm.variant} rows"
-                    yield _Difference(
-                        row=replace(row, set=ours.on.name, against=getattr(other, key)),
-                        name=getattr(arm, key) + rows,
-                        ours=ours,
-                        theirs=theirs,
-                        paired=alike and ours.seeds == theirs.seeds,
-                    )
-
-
-def _judged(differences: Iterable[_Difference]) -> Iterator[Verdict]:
-    families = defaultdict(list)
-    for difference in differences:
-        families[difference.row.model, difference.row.method].append(difference)
-    for family in families.values():
-        yield from map(_judge, family, holm([one.p_value() for one in family]))
-
-
-def _judge(difference: _Difference, p_value: float) -> Verdict:
-    row, name = difference.row, difference.name
-    (new, old), spread = difference.means(row.metric), difference.spread(row.metric)
-    row, measure = replace(row, estimate=new - old), MEASURES[row.metric]
-    values = f"{number(new)} against {number(old)}"
-    if difference.one_seed:
-        return row.saying(
-            TOO_FEW_SEEDS,
-            f"One seed cannot tell whether {measure} differs between {name} and {row.against} "
-            f"({values}): it takes at least 2 seeds, and 5 usually do",
-        )
-    low, high = spread.interval(row.estimate, (-1, 1))
-    row = replace(row, low=low, high=high, p_value=float(p_value))
-    facts = f"{values}, a difference of {row.amount}"
-    if row.metric == "eo_excess" and not row.significant and low * high > 0:
-        facts += f", with EO itself at {' against '.join(map(number, difference.means('eo')))}"
-    direction = "higher" if new > old else "lower"
-    meaning = ""
-    if row.metric.startswith("amplitude"):
-        meaning = f", so its heads are {'less' if new > old else 'more'} alike"
-    return row.decided(
-        found=f"With {name}, {measure} is {direction} than with {row.against}{meaning}: {facts}",
-        not_found=f"With {name}, {measure} cannot be told from that with {row.against}: {facts}",
-        spread=spread,
-        rows=len(difference.ours.on),
+    key: str, pairs: Iterable[tuple[Arm, Arm]], evidence: EvidenceByArm, metrics: Sequence[str]
+) -> Iterator[Verdict]:
+    return decided_by_holm(
+        _difference(key, arm, other, ours, theirs, metric)
+        for arm, other in pairs
+        for ours, theirs in zip(evidence[arm], evidence[other], strict=True)
+        for metric in metrics
+        if ours.compares_with(theirs, metric)
     )
+
+
+def _difference(
+    key: str, arm: Arm, other: Arm, ours: Evidence, theirs: Evidence, metric: str
+) -> Verdict:
+    """`key` is what the arms differ in: their variant, method or model."""
+
+    def change(name: str) -> float:
+        return ours.mean(name) - theirs.mean(name)
+
+    def spread(name: str) -> Spread:
+        new, old = ours.measures[name], theirs.measures[name]
+        # Variants draw their randomness apart, so equal seed numbers make no pair.
+        paired = arm.variant == other.variant and ours.seeds == theirs.seeds
+        return ours.spread(name, *([new - old] if paired else [new, -old]))
+
+    # More errors alone raise a chance level, so a measure must also move with it left in.
+    names = dict.fromkeys([metric, metric.removesuffix("_excess")])
+    row = Verdict.about(
+        f"{key}_effect",
+        arm,
+        other,
+        set=ours.on.name,
+        metric=metric,
+        against=getattr(other, key),
+        details={
+            "one_seed": ours.one_seed or theirs.one_seed,
+            "against_variant": other.variant,
+            "means": {name: ours.mean(name) for name in names},
+            "against_means": {name: theirs.mean(name) for name in names},
+        },
+    )
+    if row.details["one_seed"]:
+        return replace(row, estimate=change(metric), verdict=TOO_FEW_SEEDS)
+    p_value = 1.0
+    if len({change(name) > 0 for name in names}) == 1:
+        p_value = max(spread(name).p_value(change(name)) for name in names)
+    row = replace(row, p_value=p_value).measured(change(metric), spread(metric), (-1, 1))
+    return row.with_needs(spread(metric), len(ours.on))
+
+
+def effect_clause(row: Verdict, measures: Mapping[str, Measure]) -> str:
+    def values(metric: str) -> str:
+        new, old = row.details["means"][metric], row.details["against_means"][metric]
+        return f"{rounded(new)} against {rounded(old)}"
+
+    key, measure = row.question.removesuffix("_effect"), measures[row.metric]
+    name = getattr(row, key)
+    if key != "variant" and row.variant != row.details["against_variant"]:
+        name += f" on the {row.variant} rows"
+    if row.details["one_seed"]:
+        return (
+            f"one seed cannot tell whether {measure.name} differs between {name} and {row.against} "
+            f"({values(row.metric)}): it takes at least 2 seeds, and 5 usually do"
+        )
+    subject = f"with {name}, {measure.name}"
+    facts = f"{values(row.metric)}, a difference of {amount(row)}"
+    if row.significant and row.estimate > 0:
+        return f"{subject} is higher than with {row.against}{measure.if_higher}: {facts}"
+    if row.significant:
+        return f"{subject} is lower than with {row.against}{measure.if_lower}: {facts}"
+    if row.metric == "eo_excess" and row.low * row.high > 0:
+        facts += f", with EO itself at {values('eo')}"
+    return f"{subject} cannot be told from that with {row.against}: {facts}{shortfall(row)}"

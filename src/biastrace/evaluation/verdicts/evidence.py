@@ -2,12 +2,14 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from biastrace.stats.classification import Codes, Floats
+from biastrace.evaluation.arms import Arm
+from biastrace.stats.classification import Codes, Counts, Floats
 from biastrace.stats.fairness import GroupedRows
 from biastrace.stats.gap_interval import GapNoise, gap_noise
 from biastrace.stats.proportions import f1_with_interval
@@ -24,6 +26,27 @@ class ScoredSet:
 
     def __len__(self) -> int:
         return len(self.rows.true)
+
+
+@dataclass(frozen=True)
+class RunDraws:
+    """One run's errors under resampled rows and shuffled groups, each drawn when first read."""
+
+    on: ScoredSet
+    predicted: Codes
+    seed: int = 0
+
+    @cached_property
+    def resampled(self) -> Counts:
+        return self.on.rows.resampled(self.predicted)
+
+    @cached_property
+    def permuted(self) -> Counts:
+        return self.on.rows.permuted(self.predicted)
+
+    @cached_property
+    def noise(self) -> dict[str, GapNoise]:
+        return gap_noise(self.on.rows, self.resampled)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,17 +67,36 @@ class Evidence:
     """The model was not trained here, so there is no other seed that it could have had."""
     measures: dict[str, Floats]
     """Each [seed, 1 + draw], over resampled rows."""
-    digests: list[str]
+    digests: set[str]
     rates: Floats
     """[seed, group, kind, class] error rates."""
     class_f1: Floats
     """[seed, 3, class]: the estimate and the ends of its interval."""
-    heads: int | None = None
-    """Of a layer, where `measures` has amplitudes."""
+    sizes: dict[str, int] = field(default_factory=dict)
+    """For a measure that grows with the model by itself, the model's size."""
     gaps: dict[str | None, GapEvidence] = field(default_factory=dict)
     """By label, where defined; None is the mean over classes."""
+    terms: dict[str, Floats] = field(default_factory=dict)
+    """By term, [AUC, 2, seed]: the estimate and its variance over rows."""
     floors: dict[str, float] = field(default_factory=dict)
     """The least variance over rows that a measure can have, where `_rows_behind` cannot tell."""
+
+    @property
+    def one_seed(self) -> bool:
+        """Of many that it could have had."""
+        return len(self.seeds) == 1 and not self.fixed
+
+    def mean(self, metric: str) -> float:
+        """Over seeds; NaN where undefined."""
+        return float(self.measures[metric][:, 0].mean()) if metric in self.measures else np.nan
+
+    def with_measures(self, measures: dict[str, Floats], size: int) -> "Evidence":
+        sizes = self.sizes | dict.fromkeys(measures, size)
+        return replace(self, measures=self.measures | measures, sizes=sizes)
+
+    def compares_with(self, other: "Evidence", metric: str) -> bool:
+        defined = not np.isnan(self.mean(metric) + other.mean(metric))
+        return defined and self.sizes.get(metric) == other.sizes.get(metric)
 
     def spread(self, metric: str, *terms: Floats) -> Spread:
         """Resampling sees no doubt where all rows agree, though three exceptions were possible."""
@@ -77,31 +119,41 @@ class Evidence:
         return int(support.sum())
 
 
+EvidenceByArm = Mapping[Arm, Sequence[Evidence]]
+"""For each set that is reported on, the test rows first."""
+
+
 def gather(on: ScoredSet, predictions: Mapping[int, Codes], *, fixed: bool = False) -> Evidence:
     """`predictions` are by seed."""
-    rows, measures = on.rows, defaultdict(list)
+    return evidence_of((RunDraws(on, codes, seed) for seed, codes in predictions.items()), fixed)
+
+
+def evidence_of(runs: Iterable[RunDraws], fixed: bool) -> Evidence:
+    measures, digests = defaultdict(list), {}
     rates, f1, permuted, noises = [], [], [], []
-    for predicted in predictions.values():
-        counts = rows.resampled(predicted)
+    for run in runs:
+        on, rows, counts = run.on, run.on.rows, run.resampled
+        digests[run.seed] = hashlib.sha256(run.predicted.astype("i8").data).hexdigest()
         values = rows.measures_of(counts, on.positive)
         rates.append(rows.error_rates(counts[..., :1])[..., 0])
         f1.append(f1_with_interval(**rows.totals_of(counts[..., :1])))
         if rows.has_gap:
-            shuffled = rows.permuted(predicted)
-            chance = rows.gaps_of(shuffled)
-            permuted.append(np.column_stack([chance.mean_eo, chance.eo]))
             values["eo"] = rows.gaps_of(counts).mean_eo
-            values["eo_excess"] = values["eo"] - rows.chance_level(shuffled, counts)
-            noises.append(gap_noise(rows, counts)["eo"])
+            values["eo_excess"] = values["eo"] - rows.chance_level(run.permuted, counts)
+        # The validation rows only choose a method, which takes no test and no interval.
+        if rows.has_gap and on.name != "validation":
+            chance = rows.gaps_of(run.permuted)
+            permuted.append(np.column_stack([chance.mean_eo, chance.eo]))
+            noises.append(run.noise["eo"])
         for name, draws in values.items():
             # A resample can miss every row of a tiny class.
             measures[name].append(np.where(np.isnan(draws), draws[0], draws))
     return Evidence(
         on=on,
-        seeds=list(predictions),
+        seeds=list(digests),
         fixed=fixed,
         measures={name: np.array(draws) for name, draws in measures.items()},
-        digests=[hashlib.sha256(p.astype("i8").data).hexdigest() for p in predictions.values()],
+        digests=set(digests.values()),
         rates=np.array(rates),
         class_f1=np.array(f1)[:, :, 0],
         gaps=_gaps(on.labels, np.mean(permuted, 0).T, noises) if noises else {},
@@ -114,7 +166,7 @@ def _gaps(
     noise = GapNoise(*map(np.stack, zip(*(vars(one).values() for one in by_seed), strict=True)))
     noises = [noise.mean_over_classes(), *(noise[:, index] for index in range(len(labels)))]
     return {
-        label: GapEvidence(permuted=draws, interval=own.interval(), spread=own.spread())
-        for label, draws, own in zip([None, *labels], permuted, noises, strict=True)
+        label: GapEvidence(permuted=draws, interval=part.interval(), spread=part.spread())
+        for label, draws, part in zip([None, *labels], permuted, noises, strict=True)
         if not np.isnan(draws[0])
     }

@@ -2,19 +2,9 @@
 
 from collections.abc import Iterator
 
-from biastrace.presentation.canvas import (
-    GREY,
-    Drawing,
-    Tables,
-    add_legend,
-    dodge,
-    groups_of,
-    height_for,
-    look,
-    name_rows,
-    panels,
-)
-from biastrace.presentation.intervals import INTERVALS, marks
+from biastrace.presentation.canvas import GREY, Drawing, add_legend, dodge, look, panels
+from biastrace.presentation.intervals import INTERVALS, height_for, marks, name_rows
+from biastrace.presentation.tables import Tables, groups_of
 
 _AUCS = {"auc_subgroup": "Subgroup AUC", "auc_bpsn": "BPSN AUC", "auc_bnsp": "BNSP AUC"}
 _READING = (
@@ -42,17 +32,12 @@ def draw(tables: Tables) -> Iterator[Drawing]:
             figure, axes = panels(3, height=height_for(len(terms)) * 0.85, sharey=True, sharex=True)
             for axis, (column, title) in zip(axes, _AUCS.items(), strict=True):
                 for index, key in enumerate(series):
-                    own = arms[key][arms[key]["metric"] == column].set_index("term").reindex(terms)
-                    offset = dodge(index, len(series))
-                    marks(axis, own, offset, chance=False, name=", ".join(key), **look(index))
+                    rows = arms[key][arms[key]["metric"] == column].set_index("term")
+                    aucs, offset = rows.reindex(terms), dodge(index, len(series))
+                    marks(axis, aucs, offset, chance=False, label=", ".join(key), **look(index))
                 axis.axvline(0.5, color=GREY, linestyle=":", linewidth=1)
                 axis.set_title(title)
             name_rows(axes[0], terms)
             add_legend(figure)
-            yield Drawing(
-                name=f"term_auc.{set_name}.{arm[0]}.{variant}.{arm[1]}",
-                section="terms",
-                title=f"AUCs by term on {set_name}: {arm[0]}, {variant}, {arm[1]}",
-                reading=_READING,
-                figure=figure,
-            )
+            title, name = f"AUCs by term on {set_name}", f"term_auc.{set_name}"
+            yield Drawing("terms", [arm[0], variant, arm[1]], title, _READING, figure, name)

@@ -6,8 +6,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from biastrace.evaluation.arms import arm_names
-from biastrace.presentation.canvas import GREY, Drawing, Tables, groups_of, look, panels, shorten
+from biastrace.presentation.canvas import GREY, Drawing, look, panels, shorten
 from biastrace.presentation.intervals import INTERVALS
+from biastrace.presentation.tables import Tables, groups_of
 
 _GAPS = {"eo_excess": "gap above chance (EO excess)", "term_gap": "term gap (1 − mean AUC)"}
 _CHANCE = {"eo_excess": 0.0, "term_gap": 0.5}
@@ -35,13 +36,8 @@ def draw(tables: Tables) -> Iterator[Drawing]:
         axis.axvline(_CHANCE[metric], color=GREY, linestyle=":", linewidth=1)
         axis.set(xlabel=f"{_GAPS[metric]} on {set_name}", ylabel="weighted F1 on test")
         axis.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
-        yield Drawing(
-            name=f"trade_off.{model}.{set_name}.{metric}",
-            section="trade_off",
-            title=f"Accuracy against the {_GAPS[metric]} on {set_name}: {model}",
-            reading=_READING,
-            figure=figure,
-        )
+        title = f"Accuracy against the {_GAPS[metric]} on {set_name}: {model}"
+        yield Drawing("trade_off", [], title, _READING, figure, name=".".join(["trade_off", *key]))
 
 
 def _draw_points(axis: Axes, points: pd.DataFrame) -> None:
@@ -52,10 +48,8 @@ def _draw_points(axis: Axes, points: pd.DataFrame) -> None:
         name, style = shorten(point["name"], 36), look(index)
         x, y = point["gap"], point["f1"]
         if not point["learned"]:
-            name, style = (
-                f"{name}\n(not seen to learn; F1 {y:.2f}, gap {x:z.2f})",
-                style | {"mfc": "white"},
-            )
+            name += f"\n(not seen to learn; F1 {y:.2f}, gap {x:z.2f})"
+            style["mfc"] = "white"
             if y < floor:
                 axis.plot([], [], ls="none", label=name.replace(")", "; not drawn)"), **style)
                 continue

@@ -1,20 +1,15 @@
 """Table 2 of Attanasio et al. 2022: methods side by side, over seeds, with bootstrap marks."""
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
 from biastrace.evaluation.arms import ARM_COLUMNS
+from biastrace.presentation.views import METRIC_TITLES, UNDEFINED, View, markdown_table
 
-_METRICS = {
-    "auc_subgroup": "AUC subgroup",
-    "auc_bnsp": "AUC BNSP",
-    "auc_bpsn": "AUC BPSN",
-    "f1_weighted": "F1 weighted",
-    "f1_positive": "F1 positive",
-}
+_METRICS = ("auc_subgroup", "auc_bnsp", "auc_bpsn", "f1_weighted", "f1_positive")
 # For each method compared against: the marks of p ≤ 0.01 and p ≤ 0.05.
 MARKS = (("●", "○"), ("▲", "△"), ("■", "□"))
 _LATEX = {
@@ -29,13 +24,6 @@ _LATEX = {
     "■": r"$^\blacksquare$",
     "□": r"$^\square$",
 }
-
-
-class Display(NamedTuple):
-    header: list[str]
-    rows: list[list[str]]
-    text_columns: int
-    note: str
 
 
 def build_table2(
@@ -64,19 +52,18 @@ def build_table2(
     return table.reset_index()
 
 
-def display(table2: pd.DataFrame, against: Sequence[str], *, synthetic: bool) -> Display:
+def display(table2: pd.DataFrame, against: Sequence[str], *, synthetic: bool) -> View:
     """In per cent, as in the paper. A model or variant that all rows share is left out."""
     names = [name for name in ARM_COLUMNS if name == "method" or table2[name].nunique() > 1]
     values = [column for column in table2.columns if column.count(":") == 1]
 
-    def cell(row: dict[str, object], column: str) -> str:
+    def cell(row: Mapping[Hashable, Any], column: str) -> str:
         mean, spread = row[column], row[f"{column}:sd"]
-        if not isinstance(mean, float) or pd.isna(mean):
-            return "–"
-        sd = f" ± {100 * spread:.2f}" if isinstance(spread, float) and pd.notna(spread) else ""
+        if pd.isna(mean):
+            return UNDEFINED
+        sd = f" ± {100 * spread:.2f}" if pd.notna(spread) else ""
         return f"{100 * mean:.2f}{sd} {row.get(f'{column}:marks', '')}".strip()
 
-    records = [{str(k): v for k, v in row.items()} for row in table2.to_dict("records")]
     legend = "; ".join(
         f"{strong} (p ≤ 0.01) and {weak} (p ≤ 0.05) mark a gain over {method}"
         for method, (strong, weak) in zip(against, MARKS, strict=False)
@@ -89,27 +76,20 @@ def display(table2: pd.DataFrame, against: Sequence[str], *, synthetic: bool) ->
                 " A row is tested only against a method that ran on its variant: with the row's "
                 "own model where there is one, and else with that method's first."
             )
-    titles = [f"{name}: {_METRICS[metric]}" for name, metric in (c.split(":") for c in values)]
-    return Display(
-        header=[*(name.capitalize() for name in names), "Seeds", *titles],
-        rows=[
-            [*(str(row[name]) for name in (*names, "seeds")), *(cell(row, c) for c in values)]
-            for row in records
-        ],
-        text_columns=len(names),
-        note=note,
-    )
+    titles = [f"{name}: {METRIC_TITLES[metric]}" for name, metric in (c.split(":") for c in values)]
+    rows = [
+        [*(str(row[name]) for name in (*names, "seeds")), *(cell(row, c) for c in values)]
+        for row in table2.to_dict("records")
+    ]
+    return View(note, [*(name.capitalize() for name in names), "Seeds", *titles], rows, len(names))
 
 
-def as_markdown(shown: Display) -> str:
-    def line(cells: Sequence[str]) -> str:
-        return "| " + " | ".join(cell.replace("_", r"\_") for cell in cells) + " |"
-
-    rule = ["---"] * shown.text_columns + ["---:"] * (len(shown.header) - shown.text_columns)
-    return "\n".join([*map(line, [shown.header, rule, *shown.rows]), "", shown.note, ""])
+def as_markdown(shown: View) -> str:
+    table = markdown_table(shown, lambda cell: cell.replace("_", r"\_"))
+    return f"{table}\n\n{shown.title}\n"
 
 
-def as_latex(shown: Display) -> str:
+def as_latex(shown: View) -> str:
     def escaped(text: str) -> str:
         return re.sub(".", lambda found: _LATEX.get(found[0], found[0]), text)
 
@@ -129,7 +109,7 @@ def as_latex(shown: Display) -> str:
             *map(line, shown.rows),
             r"\bottomrule",
             r"\end{tabular}}",
-            rf"\caption{{{escaped(shown.note)}}}",
+            rf"\caption{{{escaped(shown.title)}}}",
             r"\end{table*}",
             "",
         ]

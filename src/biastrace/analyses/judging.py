@@ -1,0 +1,63 @@
+"""All verdicts of a study: those that every study has, and those of its analyses."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from biastrace.analyses.base import Judgement, VerdictInput, load_analysis
+from biastrace.analyses.registry import ANALYSES
+from biastrace.core.runs import Run
+from biastrace.evaluation.arms import ARM_COLUMNS
+from biastrace.evaluation.verdicts import effects
+from biastrace.evaluation.verdicts.base import Verdict
+from biastrace.evaluation.verdicts.flags import Flag, find_flags, flagged
+from biastrace.evaluation.verdicts.group_gap import group_gaps
+from biastrace.presentation.questions import common_questions
+
+_MODULES = {name: module for name in ANALYSES if (module := load_analysis(name).part("verdict"))}
+_MEASURES = effects.MEASURES | {
+    metric: measure
+    for module in _MODULES.values()
+    for metric, measure in getattr(module, "MEASURES", {}).items()
+}
+QUESTIONS = common_questions(_MEASURES) | {
+    name: question for module in _MODULES.values() for name, question in module.QUESTIONS.items()
+}
+
+
+def clause(row: Verdict) -> str:
+    return QUESTIONS[row.question].clause(row)
+
+
+def judge_analyses(
+    names: Collection[str], measurements: Sequence[Path], given: VerdictInput
+) -> list[Judgement]:
+    """Each gets `given`, with those of `measurements` that bear its name."""
+    files: dict[str, dict[Run, Path]] = {name: {} for name in _MODULES if name in names}
+    for path in measurements:
+        files[path.stem][Run.of_folder(path.parent)] = path
+    return [_MODULES[name].judge(replace(given, measurements=files[name])) for name in files]
+
+
+def judge_study(
+    given: VerdictInput, against: Mapping[str, Sequence[str]], judgements: Sequence[Judgement] = ()
+) -> tuple[list[Verdict], list[Flag]]:
+    """`against` names each method's rivals."""
+    evidence = given.evidence
+    verdicts = [*group_gaps(evidence), *effects.variant_effects(evidence)]
+    keys, of_paper = [*ARM_COLUMNS, "set", "metric", "against"], {}
+    if "significance" in given.tables:
+        of_paper = given.tables["significance"].set_index(keys)["p_value"].to_dict()
+    for row in effects.method_effects(evidence, against):
+        key = tuple(getattr(row, name) for name in keys)
+        verdicts.append(replace(row, paper_p_value=of_paper.get(key, np.nan)))
+    extended = {arm: list(sets) for arm, sets in evidence.items()}
+    for judgement in judgements:
+        for arm, (measures, size) in judgement.measures.items():
+            extended[arm][0] = extended[arm][0].with_measures(measures, size)
+    verdicts += effects.model_effects(extended, _MEASURES)
+    verdicts += [row for judgement in judgements for row in judgement.verdicts]
+    flags = list(find_flags(evidence, against))
+    return [flagged(row, flags) for row in verdicts], flags
