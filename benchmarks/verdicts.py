@@ -23,8 +23,7 @@ from biastrace.core.parquet import read_parquet, write_parquet
 from biastrace.core.runs import Run
 from biastrace.evaluation.tables.significance import bootstrap_methods
 from biastrace.stats.classification import Codes
-from biastrace.workflow.code_hash import PACKAGE
-from biastrace.workflow.shipped import WORKFLOW
+from biastrace.workflow.shipped import PACKAGE, WORKFLOW
 from calibration.simulation import layer_distances
 
 TEST_ROWS, VALIDATION_ROWS, LAYERS, HEADS = 40_000, 10_000, 12, 12
@@ -101,10 +100,12 @@ def run_job(folder: Path) -> None:
             "tables": [f"{name}.parquet" for name in ("significance", "layers", "head_map")],
         },
         "outputs": {"parquet": [f"{name}.parquet" for name in ("verdicts", "intervals", "flags")]},
-        **{"threads": 1, "gpu": False, "downloads": ".", "package": str(PACKAGE), "version": "0"},
+        **{"script": "verdicts", "settings": settings, "root": ".", "record": "record.json"},
+        **{"key": {"recipes": {}}, "input_records": [], "forced": True, "benchmark": None},
+        **{"threads": 1, "gpu_requested": False, "model_job": False},
+        **{"package": str(PACKAGE), "version": "0"},
     }
-    job = [{"script": "verdicts", "code": "", "settings": settings}, call]
-    (folder / "job").write_text("".join(json.dumps(line) + "\n" for line in job))
+    (folder / "job").write_text(json.dumps(call))
     started = time.perf_counter()
     with (folder / "job").open() as lines:
         command = [sys.executable, WORKFLOW / "scripts/launch.py", "log"]

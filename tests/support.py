@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -59,6 +60,15 @@ def make_tiny_model(folder, family="bert", *, layers=3, heads=4, dropout=0.1, **
     AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
     BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained(folder)
     return folder
+
+
+def copy_project(folder):
+    """For tests that edit the library. Gives the environment in which `biastrace` is that copy."""
+    for name in ("src", "rules", "scripts", "envs", "profiles"):
+        shutil.copytree(REPOSITORY / name, folder / name)
+    for name in ("Snakefile", "config.yaml"):
+        shutil.copy(REPOSITORY / name, folder)
+    return {"PYTHONPATH": str(folder / "src")}
 
 
 def write_study(folder, study, name="study.yaml"):

@@ -1,69 +1,49 @@
 """An analysis is one folder and one line of the registry."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
-import biastrace
-from support import REPOSITORY
+from support import biastrace, copy_project, write_study
 
 EXAMPLE = Path(__file__).with_name("example") / "doubt"
-STUDY = """
-import sys
-from types import SimpleNamespace
-import numpy as np
-from biastrace.analyses.base import SummaryInput, load_analysis
-from biastrace.core.parquet import write_parquet
-from simulated_study import SimulatedStudy, erring, make_rows
-
-rows, analysis = make_rows(["a", "b"], ["f", "m"], 50), load_analysis("doubt")
-settings = {"seeds": 2, "analyses": ["doubt"], "doubt_below": 0.7}
-study = SimulatedStudy(sys.argv[1], rows, lambda run: erring(rows, 0.1, run.seed), **settings)
-scores = np.tile([[0.6, 0.4], [0.75, 0.25], [0.9, 0.1], [0.1, 0.9]], (50, 1))
-given = SimpleNamespace(
-    predictor=SimpleNamespace(scores=lambda texts: scores),
-    rows=rows,
-    settings=study.plan.study.settings_of("doubt"),
-)
-runs = {run: study.root / run.folder for run in study.plan.runs}
-for folder in runs.values():
-    write_parquet(analysis.measure(given), folder / "doubt.parquet")
-for name, table in analysis.summarise(SummaryInput(runs=runs, rows=rows)).items():
-    write_parquet(table, study.root / f"tables/{name}.parquet")
-study.report()
-"""
-
-
-def package_with_example(folder):
-    """Gives the folder to put first on the path."""
-    analyses = folder / "biastrace/analyses"
-    shutil.copytree(Path(biastrace.__file__).parent, analyses.parent)
-    shutil.copytree(EXAMPLE, analyses / "doubt")
-    registry = analyses / "registry.py"
-    registry.write_text(registry.read_text().replace("\n)", '\n    "doubt",\n)'))
-    return folder
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory):
+def results(tmp_path_factory, tiny_bert):
     folder = tmp_path_factory.mktemp("example")
-    path = os.pathsep.join(map(str, [package_with_example(folder / "src"), REPOSITORY / "tests"]))
-    environment = os.environ | {"PYTHONPATH": path}
-    subprocess.run([sys.executable, "-c", STUDY, folder], env=environment, check=True)
-    return folder / "simulated"
+    env, analyses = copy_project(folder), folder / "src/biastrace/analyses"
+    shutil.copytree(EXAMPLE, analyses / "doubt")
+    registry = analyses / "registry.py"
+    registry.write_text(registry.read_text().replace("\n)", '\n    "doubt",\n)'))
+    study = {
+        "name": "s",
+        "data": {"synthetic": {"rows": 1000}, "label": "occupation"},
+        "models": {"m": str(tiny_bert)},
+        "seeds": 1,
+        "train": {"epochs": 3, "learning_rate": 0.005, "max_length": 32},
+        "analyses": ["doubt"],
+        "doubt_below": 0.7,
+    }
+    biastrace("run", write_study(folder, study), cwd=folder, env=env)
+    return folder / "results/s"
 
 
 def test_its_verdict_is_in_the_table_and_opens_the_page(results):
+    predictions = pd.read_parquet(results / "runs/m/original/plain/seed0/predictions/test.parquet")
+    share = (np.stack(predictions["probabilities"]).max(1) < 0.7).mean()
+    assert 0.1 < share < 0.95
     verdicts = pd.read_parquet(results / "tables/verdicts.parquet")
     (row,) = verdicts.query("question == 'doubt'").itertuples()
-    assert (row.verdict, row.estimate, json.loads(row.details)) == ("found", 0.25, {"texts": 200})
-    assert row.sentence.startswith("The classifier is in doubt, for 0.250 (95% interval")
+    assert (row.verdict, row.estimate) == ("found", share)
+    assert json.loads(row.details) == {"texts": len(predictions)}
+    assert row.sentence.startswith(f"The classifier is in doubt, for {share:.3f} (95% interval")
     findings, _ = (results / "report.html").read_text().split('<h2 id="data">')
     assert "<h3>Is the classifier ever in doubt?</h3>" in findings
     assert row.sentence in findings

@@ -20,7 +20,7 @@ import pytest
 from sklearn.metrics import f1_score
 
 from biastrace.data.synthetic import invent_biographies
-from support import REPOSITORY, biastrace, write_study
+from support import REPOSITORY, biastrace, copy_project, write_study
 
 RUN = ["model", "variant", "method", "seed"]
 RUNS = ["tiny/balanced/plain/seed0", "tiny/imbalanced/plain/seed0", "tiny/imbalanced/ear/seed0"]
@@ -70,10 +70,7 @@ class Project:
 @pytest.fixture(scope="module")
 def project(tmp_path_factory, tiny_bert):
     folder = tmp_path_factory.mktemp("project")
-    for name in ("src", "rules", "scripts", "envs", "profiles"):
-        shutil.copytree(REPOSITORY / name, folder / name)
-    for name in ("Snakefile", "config.yaml"):
-        shutil.copy(REPOSITORY / name, folder)
+    copy_project(folder)
     bios = invent_biographies(900, seed=1).replace({"occupation": {"teacher": HOSTILE_CLASS}})
     # Snakemake compares files over 1 MB by their time alone.
     bios.assign(unused="x" * 1200).to_csv(folder / "bios.csv", index=False)

@@ -232,13 +232,11 @@ def _summary_tasks(plan: Plan, earlier: list[Task]) -> Iterator[Task]:
         for table in analysis.tables:
             yield summary("table", {"parts": written("parts", name)}, _tables([table]), table=table)
 
-    judged = [name for name in analyses if name in ("layers", "ablation", "head_map")]  # TEMP
+    judged = [name for name, analysis in analyses.items() if analysis.has_verdict]
     names = [*compared[:1], *(table for name in judged for table in analyses[name].tables)]
     evidence = {
         "tables": _tables(names)["parquet"],
         "measurements": [path for name in judged for path in written("measured", name)],
-        "ablations": written("measured", "ablation"),
-        "head_maps": written("measured", "head_map"),  # TEMP
     }
     against = dict.fromkeys(study.methods, study.rivals)
     for name, repair in study.repairs.items():
