@@ -10,24 +10,25 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from release.archive import unpack
 from support import biastrace, copy_project, write_study
 
 EXAMPLE = Path(__file__).with_name("example") / "doubt"
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory, tiny_bert):
-    folder = tmp_path_factory.mktemp("example")
+def results(tmp_path_factory):
+    folder = unpack(tmp_path_factory.mktemp("example"), inputs_only=True)
     env, analyses = copy_project(folder), folder / "src/biastrace/analyses"
     shutil.copytree(EXAMPLE, analyses / "doubt")
     registry = analyses / "registry.py"
     registry.write_text(registry.read_text().replace("\n)", '\n    "doubt",\n)'))
     study = {
         "name": "s",
-        "data": {"synthetic": {"rows": 1000}, "label": "occupation"},
-        "models": {"m": str(tiny_bert)},
+        "data": {"path": "bios.csv", "label": "occupation"},
+        "models": {"m": "tiny"},
         "seeds": 1,
-        "train": {"epochs": 3, "learning_rate": 0.005, "max_length": 32},
+        "train": {"epochs": 4, "batch_size": 16, "learning_rate": 0.004, "max_length": 32},
         "analyses": ["doubt"],
         "doubt_below": 0.7,
     }

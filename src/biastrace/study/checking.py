@@ -1,6 +1,8 @@
 """Reading a study's data as its jobs will, so that mistakes show before any of them starts."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from biastrace.analyses.base import DataAnalysis, load_analysis
@@ -12,7 +14,9 @@ from biastrace.data.splitting import rows_seen
 from biastrace.data.terms import TermMatcher, load_terms
 from biastrace.data.test_sets import load_test_set
 from biastrace.data.variants import balanceable_counts
+from biastrace.methods.as_is import AsIs, model_labels
 from biastrace.methods.base import Context
+from biastrace.methods.repair.selection import Selection
 from biastrace.study.schema import Study
 
 
@@ -91,4 +95,30 @@ def check_data(study: Study) -> DataCheck:
     for name in study.all_analyses:
         if isinstance(analysis := load_analysis(name), DataAnalysis):
             analysis.check(dict(study.settings_of(name)), downloads)
+    # Each repair has rows that give a gap, and results are reported on none of them.
+    reported = {f"the test set {name}": one.table for name, one in test_sets.items()}
+    reported["the test split"] = rows.table[rows.table["split"] == "test"]
+    for name, repair in study.repairs.items():
+        with about(f"methods.{name}"):
+            Selection.of(repair, rows.table, context).require_unreported(reported)
     return DataCheck(rows, test_sets)
+
+
+def match_labels(study: Study, folders: Mapping[str, Path], labels: list[str]) -> Iterator[str]:
+    """`folders` hold the models' config.json, by key. A method that lacks one is passed over."""
+    for name, method in study.methods.items():
+        if not isinstance(method, AsIs):
+            continue
+        keys = {model: study.models[model].key for model in study.models_of(name)}
+        if not folders.keys() >= set(keys.values()):
+            continue
+        used = {model: folders[key] for model, key in keys.items()}
+        with about(f"methods.{name}"):
+            method.check_label_map(used.values())
+        for model, folder in used.items():
+            with about(f"methods.{name} with the model {model}"):
+                method.check_config(folder)
+                names = model_labels(folder)
+                pairs = zip(names, method.classes_of(names, labels), strict=True)
+            if renamed := [f"{old!r} as {new!r}" for old, new in pairs if old != new]:
+                yield f"methods.{name} reads the labels of {model} so: {', '.join(renamed)}."

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from biastrace.core.errors import UserError
-from biastrace.core.files import json_sha256, read_json, write_json
+from biastrace.core.files import read_json, write_json
 from biastrace.study.schema import Study
 
 LAST_START, LAST_FINISH = "plans/last.json", "plans/finished.json"
@@ -18,8 +18,6 @@ def settings_as_text(study: Study) -> dict[str, str]:
 
 
 def remember_start(study: Study) -> None:
-    frozen = {"frozen_plan": study.model_dump(mode="json")}
-    write_json(frozen, study.folder / f"plans/{json_sha256(json.dumps(frozen))[:16]}.json")
     write_json({"settings": settings_as_text(study)}, study.folder / LAST_START)
 
 

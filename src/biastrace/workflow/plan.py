@@ -10,8 +10,6 @@ from biastrace.core.seeds import derive_seed
 from biastrace.settings.sources import ModelSource
 from biastrace.study.schema import Study
 
-DUMPS = ("hidden", "attention")
-
 
 @dataclass(frozen=True)
 class Plan:

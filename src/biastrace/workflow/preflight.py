@@ -8,8 +8,7 @@ from biastrace.core.files import remove
 from biastrace.models.dump_format import dump_bytes
 from biastrace.models.pretrained import find_model, read_shape
 from biastrace.settings.sources import ModelSource
-from biastrace.study.checking import check_data
-from biastrace.study.untrained_checks import check_repairs, match_labels
+from biastrace.study.checking import check_data, match_labels
 from biastrace.workflow.history import LAST_FINISH
 from biastrace.workflow.plan import Plan
 from biastrace.workflow.records import Record
@@ -25,7 +24,6 @@ def preflight(plan: Plan, pending: Sequence[Task]) -> Iterator[str]:
     study, labels = plan.study, list[str]()
     if any(task.makes_run or task.rule in _READ_DATA for task in pending):
         data = check_data(study)
-        check_repairs(study, data)
         labels = data.rows.facts["labels"]
         yield from data.warnings()
     # Nothing needs a copy that is neither there nor to be fetched.
@@ -33,7 +31,7 @@ def preflight(plan: Plan, pending: Sequence[Task]) -> Iterator[str]:
     folders = {key: copy for key, copy in copies.items() if (copy / "config.json").exists()}
     for task in pending:
         if task.rule == "fetch_model":
-            folders[str(task.subject["key"])] = find_model(source_to_fetch(plan.root, task))
+            folders[task.about["key"]] = find_model(source_to_fetch(plan.root, task))
     making = (task.run for task in pending if task.makes_run and task.run)
     for run in {(run.model, run.method): run for run in making}.values():
         sources, length = plan.model_sources(run), study.training_of(run.method).max_length
@@ -49,14 +47,11 @@ def preflight(plan: Plan, pending: Sequence[Task]) -> Iterator[str]:
             )
     if labels:
         yield from match_labels(study, folders, labels)
-    dumps = [
-        dump_bytes(read_shape(folder, task.run.model), [task.settings["max_length"]])
-        for task in pending
-        if task.rule == "dump" and task.run
-        for folder in [
-            folders.get(study.models[task.run.model].key, plan.root / task.inputs["checkpoint"][0])
-        ]
-    ]
+    dumps = []
+    for task in (task for task in pending if task.rule == "dump"):
+        source = study.models[task.about["model"]]
+        folder = folders.get(source.key, plan.root / task.inputs["checkpoint"][0])
+        dumps.append(dump_bytes(read_shape(folder, source.id), [task.settings["max_length"]]))
     if dumps:
         size = sum(dumps) * study.probe_rows
         yield f"The dumps of {len(dumps)} runs will take at most {size / 1e6:,.0f} MB of disk."

@@ -1,15 +1,18 @@
 """The steps of a study with their recipe versions, and what the key of one job is made of."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from biastrace.core.runs import Run
+from biastrace.core.runs import RUN_COLUMNS, Run
 from biastrace.settings.sources import FileSource, HubSource, ModelSource
+
+Paths = dict[str, list[str]]
+"""Named inputs or outputs, within the study's folder."""
 
 RECIPES = {
     "rows": 1,
@@ -78,32 +81,34 @@ STEPS = {
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """One job. Its inputs and outputs are named lists of paths within the study's folder."""
+    """One job."""
 
     rule: str
-    inputs: Mapping[str, list[str]]
-    outputs: Mapping[str, list[str]]
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    about: Mapping[str, Any]
+    """Its wildcards."""
+    inputs: Paths
+    outputs: Paths
+    settings: dict[str, Any]
     """Exactly what its result depends on: one too many costs users their trained models."""
-    recipes: Mapping[str, int | str] = field(default_factory=dict)
+    recipes: Mapping[str, int | str]
     """Besides that of its script."""
-    run: Run | None = None
-    subject: Mapping[str, object] = field(default_factory=dict)
-    """Its wildcards, besides those of its run."""
 
     @cached_property
     def name(self) -> str:
-        return STEPS[self.rule].name.format(
-            **self.run._asdict() if self.run else {}, **self.subject
-        )
+        return STEPS[self.rule].name.format(**self.about)
+
+    @cached_property
+    def run(self) -> Run | None:
+        is_of_run = self.about.keys() >= set(RUN_COLUMNS)
+        return Run(*(self.about[column] for column in RUN_COLUMNS)) if is_of_run else None
 
     @cached_property
     def record(self) -> str:
         """A run's records are in its own folder, and so move with it."""
+        step, *names = self.name.split("/")
         if self.run is None:
             return f"keys/{self.name}.json"
-        name = ".".join(map(str, [self.name.partition("/")[0], *self.subject.values()]))
-        return f"{self.run.folder}/keys/{name}.json"
+        return f"{self.run.folder}/keys/{'.'.join([step, *names[len(self.run) :]])}.json"
 
     @cached_property
     def key(self) -> dict[str, Any]:
@@ -111,7 +116,7 @@ class Task:
         script = STEPS[self.rule].script
         recipes = {script: RECIPES.get(script, 1), **self.recipes}
         raised = {name: version for name, version in recipes.items() if version != 1}
-        return {"recipes": raised, "settings": essence(dict(self.settings))}
+        return {"recipes": raised, "settings": essence(self.settings)}
 
     @cached_property
     def reads(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Every job of a study: the files that it reads and writes, and the settings that it uses."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -8,256 +9,219 @@ from biastrace.core.runs import Run
 from biastrace.methods.base import Method, load_method
 from biastrace.settings.sources import ModelSource
 from biastrace.settings.training import Training
-from biastrace.study.schema import SCORED_SPLITS, Study
+from biastrace.study.schema import SCORED_SPLITS
 from biastrace.workflow.history import LAST_FINISH
-from biastrace.workflow.plan import DUMPS, Plan
+from biastrace.workflow.plan import Plan
 from biastrace.workflow.records import MODEL_COPIES
-from biastrace.workflow.steps import Task
+from biastrace.workflow.steps import Paths, Task
 
 VERSION = version("biastrace")
 ROWS = {"rows": ["data/rows.parquet"]}
-_DUMPED_ROWS = {"dumped_rows": ["data/probe.parquet"]}
+_DUMPS = ("hidden", "attention")
 
 
 def tasks_of(plan: Plan) -> dict[str, Task]:
     """By name, each after those that write its inputs."""
-    bases_first = sorted(plan.runs, key=lambda run: len(plan.study.lineage(run.method)))
-    tasks = [
-        *_data_tasks(plan),
-        *(task for run in bases_first for task in _run_tasks(plan, run)),
-        *_analysis_tasks(plan),
-    ]
-    return {task.name: task for task in [*tasks, *_summary_tasks(plan, tasks)]}
+    graph = _Graph(plan)
+    graph.add_data()
+    for run in sorted(plan.runs, key=lambda run: len(plan.study.lineage(run.method))):
+        graph.add_run(run)
+    graph.add_analyses()
+    graph.add_summaries()
+    return {task.name: task for task in graph.tasks}
 
 
 def copy_of(source: ModelSource) -> str:
     return f"{MODEL_COPIES}{source.key}"
 
 
-def _split(run: Run) -> dict[str, list[str]]:
-    return {"split": [f"splits/{run.variant}/seed{run.seed}.parquet"]}
-
-
-def _of_sets(folder: str, names: Iterable[str]) -> list[str]:
-    return [f"{folder}/{name}.parquet" for name in names]
-
-
-def _data_tasks(plan: Plan) -> Iterator[Task]:
-    study, data = plan.study, plan.study.data
-    # Only with a threshold does the positive class shape the rows.
-    read = data.model_copy(update={"positive": None}) if data.threshold is None else data
-    yield Task("rows", {}, ROWS, {"data": read})
-    for name, test_set in study.test_sets.items():
-        rows, about = {"rows": _of_sets("data/test_sets", [name])}, {"set": name}
-        read_set = test_set.model_copy(update={"terms": None, "match": "longest"})
-        settings = {"test_set": read_set, "scoring": data.scoring}
-        yield Task("test_set", ROWS, rows, settings, subject=about)
-        if test_set.terms:
-            mentions = {"mentions": _of_sets("data/mentions", [name])}
-            matching = {"terms": test_set.terms, "match": test_set.match}
-            yield Task("mentions", rows, mentions, matching, subject=about)
-    if plan.dumped_runs:
-        yield Task("probe", ROWS, _DUMPED_ROWS, {"probe_rows": study.probe_rows})
-    for run in {(run.variant, run.seed): run for run in plan.runs}.values():
-        which = {"variant": run.variant, "seed": run.seed}
-        yield Task(
-            "split", ROWS, _split(run), {**which, "max_rows": study.train.max_rows}, subject=which
-        )
-    for key, source in plan.pretrained_models.items():
-        origin = {"source": source.model_dump(exclude_defaults=True)}
-        yield Task(
-            "fetch_model", {}, {"pretrained": [copy_of(source)]}, origin, subject={"key": key}
-        )
-
-
-def run_settings(
-    method: Method, training: dict[str, Any], scoring: dict[str, Any]
-) -> dict[str, Any]:
+def run_settings(method: Method, train: dict[str, Any], scoring: dict[str, Any]) -> dict[str, Any]:
     """Of the job that makes a run: the keys that this method heeds."""
     return {
         "method": load_method(method.run_settings()),
-        "train": Training(**{key: training[key] for key in method.train_keys & training.keys()}),
+        "train": Training(**{key: train[key] for key in method.train_keys & train.keys()}),
         "scoring": scoring if method.needs_positive else {},
     }
 
 
-def _copies(plan: Plan, run: Run) -> dict[str, list[str]]:
-    return {f"model_{role}": [copy_of(one)] for role, one in plan.model_sources(run).items()}
+def _parquet(folder: str, names: Iterable[str]) -> list[str]:
+    return [f"{folder}/{name}.parquet" for name in names]
 
 
-def _checkpoint(plan: Plan, run: Run) -> dict[str, list[str]]:
-    """A model's own code may run only while the permission beside its copy is there."""
-    has_code = plan.study.models[run.model].trust_remote_code
-    return {"checkpoint": [f"{run.folder}/checkpoint"], **(_copies(plan, run) if has_code else {})}
-
-
-def _usage(study: Study, run: Run) -> dict[str, Any]:
-    return study.training_of(run.method).model_dump(include={"max_length", "precision"})
-
-
-def _run_tasks(plan: Plan, run: Run) -> Iterator[Task]:
-    study, method = plan.study, plan.study.methods[run.method]
-    settings = run_settings(method, dict(study.training_of(run.method)), study.data.scoring)
-    recipes, inputs = {method.kind: method.recipe}, {**ROWS, **_split(run), **_copies(plan, run)}
-    if method.fine_tunes:
-        rule, predict = "adopt" if study.is_untrained(run.method) else "train", "predict"
-        if repair := study.repairs.get(run.method):
-            rule = "repair"
-            inputs["base"] = [f"{run._replace(method=repair.base).folder}/checkpoint"]
-        made, model, usage = "checkpoint", _checkpoint(plan, run), _usage(study, run)
-    else:
-        kind = "encoder_classifier" if method.helper_models() else "classifier"
-        rule, predict, made, usage = f"fit_{kind}", f"predict_{kind}", "classifier", settings
-        model = {made: [f"{run.folder}/{made}"], **_copies(plan, run)}
-    files = {made: made, "history": "history.parquet", "provenance": "provenance.json"}
-    outputs = {name: [f"{run.folder}/{file}"] for name, file in files.items()}
-    yield Task(rule, inputs, outputs, settings, recipes, run)
-
-    folder, recipes = f"{run.folder}/predictions", {} if method.fine_tunes else recipes
-    outputs = {"predictions": _of_sets(folder, SCORED_SPLITS)}
-    yield Task(predict, ROWS | model, outputs, usage, recipes, run)
-    # A job for each, so that a new test set leaves other predictions alone.
-    for name in study.test_sets:
-        rows = {"rows": _of_sets("data/test_sets", [name])}
-        outputs = {"predictions": _of_sets(folder, [name])}
-        yield Task(f"{predict}_test_set", rows | model, outputs, usage, recipes, run, {"set": name})
-
-
-def _analysis_tasks(plan: Plan) -> Iterator[Task]:
-    study = plan.study
-    for run in plan.dumped_runs:
-        dumps = {name: _of_sets(run.folder, [name]) for name in DUMPS}
-        yield Task(
-            "dump", ROWS | _DUMPED_ROWS | _checkpoint(plan, run), dumps, _usage(study, run), run=run
-        )
-    for name, analysis in plan.analyses.items():
-        about, by_arm = {"analysis": name}, dict[tuple[str, str], list[str]]()
-        shared = {
-            "analysis": study.settings_of(name),
-            "scoring": study.data.scoring if analysis.uses_positive else {},
-        }
-        for run in plan.analysed_runs(name):
-            files = _of_sets(run.folder, [name] if analysis.measure else DUMPS)
-            by_arm.setdefault((run.model, run.method), []).extend(files)
-            if analysis.measure:
-                inputs = ROWS | _split(run) | _checkpoint(plan, run)
-                settings = {
-                    **shared,
-                    **_usage(study, run),
-                    "max_rows": study.training_of(run.method).max_rows,
-                }
-                recipes = {name: analysis.measure_recipe}
-                yield Task("measure", inputs, {"measured": files}, settings, recipes, run, about)
-        for (model, method), files in by_arm.items():
-            parts, which = [f"parts/{name}/{model}/{method}"], {"model": model, "method": method}
-            recipes = {name: analysis.tables_recipe}
-            yield Task(
-                "summarise",
-                {**ROWS, "runs": files},
-                {"parts": parts},
-                about,
-                recipes,
-                subject=about | which,
-            )
-    for name, of_data in plan.data_analyses.items():
-        inputs = {**ROWS, "first_model": [copy_of(plan.first_model)]}
-        settings, recipes = {"analysis": study.settings_of(name)}, {name: of_data.tables_recipe}
-        yield Task(
-            "describe",
-            inputs,
-            {"parts": [f"parts/{name}"]},
-            settings,
-            recipes,
-            subject={"analysis": name},
-        )
-
-
-def _tables(names: Iterable[str]) -> dict[str, list[str]]:
+def _tables(*names: str) -> Paths:
     return {kind: [f"tables/{name}.{kind}" for name in names] for kind in ("parquet", "csv")}
 
 
-def _summary_tasks(plan: Plan, earlier: list[Task]) -> Iterator[Task]:
-    study, tables = plan.study, list[str]()
+def _split(run: Run) -> Paths:
+    return {"split": [f"splits/{run.variant}/seed{run.seed}.parquet"]}
 
-    def written(output: str, analysis: str | None = None) -> list[str]:
-        chosen = (task for task in earlier if analysis in (None, task.subject.get("analysis")))
+
+class _Graph:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.study, self.tasks = plan, plan.study, list[Task]()
+
+    def _add(
+        self,
+        rule: str,
+        about: Mapping[str, object],
+        inputs: Paths,
+        outputs: Paths,
+        recipes: Mapping[str, int | str] | None = None,
+        **settings: Any,
+    ) -> None:
+        self.tasks.append(Task(rule, about, inputs, outputs, settings, recipes or {}))
+
+    def _written(self, output: str, analysis: str | None = None) -> list[str]:
+        chosen = (task for task in self.tasks if analysis in (None, task.about.get("analysis")))
         return [path for task in chosen for path in task.outputs.get(output, ())]
 
-    def summary(
-        rule: str, inputs: dict[str, list[str]], outputs: dict[str, list[str]], **settings: Any
-    ) -> Task:
-        tables.extend(outputs.get("parquet", ()))
-        subject = {"table": settings["table"]} if rule == "table" else {}
-        settings["scoring"] = study.data.scoring
-        return Task(rule, ROWS | inputs, outputs, settings, {"biastrace": VERSION}, None, subject)
+    def _copies(self, run: Run) -> Paths:
+        sources = self.plan.model_sources(run)
+        return {f"model_{role}": [copy_of(source)] for role, source in sources.items()}
 
-    sets = [*SCORED_SPLITS, *study.test_sets]
-    scored = {
-        "predictions": [
-            f"{run.folder}/predictions/{name}.parquet" for name in sets for run in plan.runs
-        ],
-        "mentions": written("mentions"),
-    }
-    test_sets = {"test_sets": _of_sets("data/test_sets", study.test_sets)}
-    provenance = {"provenance": [f"{run.folder}/provenance.json" for run in plan.runs]}
-    yield summary(
-        "metrics", scored, _tables(["metrics", "classes", *["term_auc"] * bool(scored["mentions"])])
-    )
+    def _checkpoint(self, run: Run) -> tuple[Paths, dict[str, Any]]:
+        """What a job needs to run it. A model's code needs the permission beside its copy."""
+        copies = self._copies(run) if self.study.models[run.model].trust_remote_code else {}
+        usage = self.study.training_of(run.method).model_dump(include={"max_length", "precision"})
+        return {"checkpoint": [f"{run.folder}/checkpoint"], **copies}, usage
 
-    compared = ["significance", "errors"] * (len(study.methods) > 1)
-    outputs = _tables(["table2", *compared]) | {
-        "markdown": ["tables/table2.md"],
-        "latex": ["tables/table2.tex"],
-    }
-    yield summary(
-        "compare", scored | {"metrics": ["tables/metrics.parquet"]}, outputs, against=study.rivals
-    )
+    def add_data(self) -> None:
+        study, data = self.study, self.study.data
+        # Only with a threshold does the positive class shape the rows.
+        read = data.model_copy(update={"positive": None}) if data.threshold is None else data
+        self._add("rows", {}, {}, ROWS, data=read)
+        for name, given in study.test_sets.items():
+            about, rows = {"set": name}, {"rows": _parquet("data/test_sets", [name])}
+            test_set = given.model_copy(update={"terms": None, "match": "longest"})
+            self._add("test_set", about, ROWS, rows, test_set=test_set, scoring=data.scoring)
+            if given.terms:
+                mentions = {"mentions": _parquet("data/mentions", [name])}
+                self._add("mentions", about, rows, mentions, terms=given.terms, match=given.match)
+        for run in {(run.variant, run.seed): run for run in self.plan.runs}.values():
+            which: dict[str, Any] = {"variant": run.variant, "seed": run.seed}
+            self._add("split", which, ROWS, _split(run), **which, max_rows=study.train.max_rows)
+        for key, source in self.plan.pretrained_models.items():
+            origin, copy = source.model_dump(exclude_defaults=True), [copy_of(source)]
+            self._add("fetch_model", {"key": key}, {}, {"pretrained": copy}, source=origin)
 
-    names = ["data_statistics", "cost"]
-    names += ["grid"] * any(method.grid for method in study.methods.values())
-    names += ["repairs"] * bool(study.repairs)
-    # As inputs, deleted benchmark files would retrain their runs.
-    timed = [task for task in earlier if task.makes_run or "predictions" in task.outputs]
-    benchmarks = [f"benchmarks/{task.name}.tsv" for task in timed]
-    yield summary(
-        "records",
-        scored | test_sets | provenance,
-        _tables(names),
-        cost=study.cost,
-        benchmarks=benchmarks,
-    )
+    def add_run(self, run: Run) -> None:
+        study, method, about = self.study, self.study.methods[run.method], run._asdict()
+        settings = run_settings(method, dict(study.training_of(run.method)), study.data.scoring)
+        recipes, inputs = {method.kind: method.recipe}, ROWS | _split(run) | self._copies(run)
+        if method.fine_tunes:
+            rule, predict = "adopt" if study.is_untrained(run.method) else "train", "predict"
+            if repair := study.repairs.get(run.method):
+                rule = "repair"
+                inputs["base"] = [f"{run._replace(method=repair.base).folder}/checkpoint"]
+            made, (model, usage) = "checkpoint", self._checkpoint(run)
+        else:
+            kind = "encoder_classifier" if method.helper_models() else "classifier"
+            rule, predict, made, usage = f"fit_{kind}", f"predict_{kind}", "classifier", settings
+            model = {made: [f"{run.folder}/{made}"], **self._copies(run)}
+        files = {made: made, "history": "history.parquet", "provenance": "provenance.json"}
+        outputs = {name: [f"{run.folder}/{file}"] for name, file in files.items()}
+        self._add(rule, about, inputs, outputs, recipes, **settings)
 
-    analyses = {**plan.analyses, **plan.data_analyses}
-    for name, analysis in analyses.items():
-        for table in analysis.tables:
-            yield summary("table", {"parts": written("parts", name)}, _tables([table]), table=table)
+        folder, recipes = f"{run.folder}/predictions", {} if method.fine_tunes else recipes
+        outputs = {"predictions": _parquet(folder, SCORED_SPLITS)}
+        self._add(predict, about, ROWS | model, outputs, recipes, **usage)
+        # A job for each, so that a new test set leaves other predictions alone.
+        for name in study.test_sets:
+            inputs, of_set = {"rows": _parquet("data/test_sets", [name])} | model, {"set": name}
+            outputs = {"predictions": _parquet(folder, [name])}
+            self._add(f"{predict}_test_set", about | of_set, inputs, outputs, recipes, **usage)
 
-    judged = [name for name, analysis in analyses.items() if analysis.has_verdict]
-    names = [*compared[:1], *(table for name in judged for table in analyses[name].tables)]
-    evidence = {
-        "tables": _tables(names)["parquet"],
-        "measurements": [path for name in judged for path in written("measured", name)],
-    }
-    against = dict.fromkeys(study.methods, study.rivals)
-    for name, repair in study.repairs.items():
-        against[name] = list(dict.fromkeys([*study.rivals, repair.base]))
-    yield summary(
-        "verdicts",
-        scored | test_sets | evidence,
-        _tables(["verdicts", "intervals", "flags", "trade_off", "recommendation"]),
-        analyses=judged,
-        against=against,
-        untrained=list(filter(study.is_untrained, study.methods)),
-        max_f1_loss=study.max_f1_loss,
-    )
+    def add_analyses(self) -> None:
+        plan, study, dumped_rows = self.plan, self.study, {"dumped_rows": ["data/probe.parquet"]}
+        if plan.dumped_runs:
+            self._add("probe", {}, ROWS, dumped_rows, probe_rows=study.probe_rows)
+        for run in plan.dumped_runs:
+            model, usage = self._checkpoint(run)
+            dumps = {name: _parquet(run.folder, [name]) for name in _DUMPS}
+            self._add("dump", run._asdict(), ROWS | dumped_rows | model, dumps, **usage)
+        for name, analysis in plan.analyses.items():
+            by_method: dict[tuple[str, str], list[str]] = defaultdict(list)
+            for run in plan.analysed_runs(name):
+                files = self._add_measure(name, run) if analysis.measure else None
+                by_method[run.model, run.method] += files or _parquet(run.folder, _DUMPS)
+            for key, files in by_method.items():
+                about = {"analysis": name, "model": key[0], "method": key[1]}
+                parts, recipes = ["/".join(["parts", name, *key])], {name: analysis.tables_recipe}
+                inputs = ROWS | {"runs": files}
+                self._add("summarise", about, inputs, {"parts": parts}, recipes, analysis=name)
+        for name, of_data in plan.data_analyses.items():
+            about, inputs = {"analysis": name}, ROWS | {"first_model": [copy_of(plan.first_model)]}
+            outputs, recipes = {"parts": [f"parts/{name}"]}, {name: of_data.tables_recipe}
+            self._add("describe", about, inputs, outputs, recipes, analysis=study.settings_of(name))
 
-    figures = {"figures": ["figures"]}
-    yield summary("figures", {"tables": tables}, figures)
-    page = {"report": ["report.html"], "study": [LAST_FINISH]}
-    # As text, which keeps the order of the methods and the places of files.
-    yield summary(
-        "report_page",
-        {"tables": tables} | figures | provenance,
-        page,
-        study=study.model_dump_json(),
-    )
+    def _add_measure(self, name: str, run: Run) -> list[str]:
+        analysis, (model, usage) = self.plan.analyses[name], self._checkpoint(run)
+        self._add(
+            "measure",
+            {**run._asdict(), "analysis": name},
+            ROWS | _split(run) | model,
+            {"measured": (measured := _parquet(run.folder, [name]))},
+            {name: analysis.measure_recipe},
+            analysis=self.study.settings_of(name),
+            scoring=self.study.data.scoring if analysis.uses_positive else {},
+            max_rows=self.study.training_of(run.method).max_rows,
+            **usage,
+        )
+        return measured
+
+    def _add_summary(self, rule: str, inputs: Paths, outputs: Paths, **settings: Any) -> None:
+        about = {"table": settings["table"]} if rule == "table" else {}
+        settings["scoring"] = self.study.data.scoring
+        self._add(rule, about, ROWS | inputs, outputs, {"biastrace": VERSION}, **settings)
+
+    def add_summaries(self) -> None:
+        plan, study, add = self.plan, self.study, self._add_summary
+        names = [f"predictions/{name}.parquet" for name in [*SCORED_SPLITS, *study.test_sets]]
+        scored = {
+            "predictions": [f"{run.folder}/{name}" for name in names for run in plan.runs],
+            "mentions": self._written("mentions"),
+            "test_sets": _parquet("data/test_sets", study.test_sets),
+        }
+        provenance = {"provenance": [f"{run.folder}/provenance.json" for run in plan.runs]}
+        of_terms = ["term_auc"] * bool(scored["mentions"])
+        add("metrics", scored, _tables("metrics", "classes", *of_terms))
+
+        compared = ["significance", "errors"] * (len(study.methods) > 1)
+        typeset = {"markdown": ["tables/table2.md"], "latex": ["tables/table2.tex"]}
+        inputs = scored | {"metrics": ["tables/metrics.parquet"]}
+        add("compare", inputs, _tables("table2", *compared) | typeset, against=study.rivals)
+
+        names = ["data_statistics", "cost"]
+        names += ["grid"] * any(method.grid for method in study.methods.values())
+        names += ["repairs"] * bool(study.repairs)
+        # No inputs, since they may be deleted.
+        timed = [task for task in self.tasks if task.makes_run or "predictions" in task.outputs]
+        benchmarks = [f"benchmarks/{task.name}.tsv" for task in timed]
+        add("records", scored | provenance, _tables(*names), cost=study.cost, benchmarks=benchmarks)
+
+        judged, judged_tables = [], compared[:1]
+        for name, analysis in {**plan.analyses, **plan.data_analyses}.items():
+            for table in analysis.tables:
+                add("table", {"parts": self._written("parts", name)}, _tables(table), table=table)
+            if analysis.has_verdict:
+                judged.append(name)
+                judged_tables += analysis.tables
+        measurements = [path for name in judged for path in self._written("measured", name)]
+        against = dict.fromkeys(study.methods, study.rivals)
+        for name, repair in study.repairs.items():
+            against[name] = list(dict.fromkeys([*study.rivals, repair.base]))
+        add(
+            "verdicts",
+            scored | {"tables": _parquet("tables", judged_tables), "measurements": measurements},
+            _tables("verdicts", "intervals", "flags", "trade_off", "recommendation"),
+            analyses=judged,
+            against=against,
+            untrained=list(filter(study.is_untrained, study.methods)),
+            max_f1_loss=study.max_f1_loss,
+        )
+
+        tables, figures = {"tables": self._written("parquet")}, {"figures": ["figures"]}
+        add("figures", tables, figures)
+        page = {"report": ["report.html"], "study": [LAST_FINISH]}
+        # As text, which keeps the order of the methods and the places of files.
+        add("report_page", tables | figures | provenance, page, study=study.model_dump_json())

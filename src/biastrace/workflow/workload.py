@@ -48,10 +48,10 @@ def model_work(plan: Plan, task: Task) -> Work | None:
         texts = 3 * points * (rows["train"] + rows["validation"])
     elif rule in ("predict", "predict_encoder_classifier"):
         texts = rows["validation"] + rows["test"]
-    elif "set" in task.subject:
+    elif "set" in task.about:
         texts = scored["test"]
     elif rule == "measure":
-        count = plan.analyses[str(task.subject["analysis"])].texts_measured
+        count = plan.analyses[task.about["analysis"]].texts_measured
         texts = count(shape, rows, dict(task.settings["analysis"])) if count else rows["test"]
     else:
         texts = plan.study.probe_rows

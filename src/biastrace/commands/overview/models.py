@@ -16,7 +16,7 @@ from biastrace.models.token_counts import (
     token_counts,
 )
 from biastrace.settings.sources import ModelSource
-from biastrace.study.untrained_checks import match_labels
+from biastrace.study.checking import match_labels
 from biastrace.workflow.plan import Plan
 
 _BYTES_PER_WEIGHT = 4

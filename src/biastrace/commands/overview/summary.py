@@ -9,7 +9,6 @@ from biastrace.commands.overview.cells import THIN_CELL_ROWS, cell_counts, dupli
 from biastrace.commands.overview.models import model_overview
 from biastrace.study.checking import DataCheck
 from biastrace.study.schema import Study
-from biastrace.study.untrained_checks import check_repairs
 from biastrace.workflow.plan import Plan
 
 _MOST_NAMES = 50
@@ -18,7 +17,6 @@ _MOST_THIN_CELLS = 10
 
 
 def overview(study: Study, checked: DataCheck) -> dict[str, Any]:
-    check_repairs(study, checked)
     plan, rows = Plan(study), checked.rows.table
     return {
         **checked.summary(),
