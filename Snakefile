@@ -33,8 +33,10 @@ onstart:
 
 
 onsuccess:
+    finish()
     announce_report()
 
 
 onerror:
+    finish()
     repeat_errors()

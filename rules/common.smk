@@ -3,10 +3,11 @@
 import os
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import yaml
+from filelock import FileLock, Timeout
 from snakemake.utils import update_config
 
 from biastrace.core.errors import ERROR_PREFIX, UserError
@@ -77,28 +78,39 @@ envvars:
 plan = schedule.plan
 ROOT = str(plan.root)
 PENDING = [task for task in schedule.tasks.values() if task.name in schedule.pending]
+FOLDER_LOCK = FileLock(plan.root / ".lock")
 
 
 def start():
     with one_message():
+        # Snakemake's own lock does not cover forced jobs or files as targets.
+        # Some file systems have no such locks.
+        with suppress(NotImplementedError):
+            try:
+                FOLDER_LOCK.acquire(blocking=False)
+            except Timeout:
+                raise UserError(f"Another study is running in {ROOT}. Wait until it ends.") from None
         for note in preflight(plan, PENDING):
             print(f"biastrace: {note}", file=sys.stderr)
-    current = {path for path, task in schedule.writers.items() if task.name not in schedule.pending}
-    remove_outdated_summaries(plan.root, current)
-    remember_start(plan.study)
+        remove_outdated_summaries(plan.root, schedule.tasks, schedule.pending)
+        remember_start(plan.study)
     for earlier in set(schedule.flags.parent.iterdir()) - {schedule.flags}:
         remove(earlier)
-    schedule.running.write_text(str(STARTED))
     allow_warm_starts()
 
 
+def finish():
+    """A forced job may have outdated summaries that were not among the targets."""
+    with one_message():
+        remove_outdated_summaries(plan.root, schedule.tasks, Schedule.survey(plan.study)[0].pending)
+
+
 def announce_report():
-    remove(schedule.running)
     if (plan.root / "report.html").exists():
         print(f"biastrace: the report is {ROOT}/report.html", file=sys.stderr)
 
 
 def repeat_errors():
-    remove(schedule.running)
-    for message in failure_messages([f"{ROOT}/logs/{name}.log" for name in schedule.tasks], STARTED):
+    logs = [f"{ROOT}/logs/{name}.log" for name in schedule.tasks]
+    for message in failure_messages(logs, STARTED):
         print(message, file=sys.stderr)

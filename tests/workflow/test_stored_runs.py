@@ -9,7 +9,10 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
+from biastrace.commands.export import export_run
+from biastrace.core.errors import UserError
 from biastrace.core.files import file_sha256, read_json, write_json
+from biastrace.core.parquet import read_facts, read_parquet, write_parquet
 from biastrace.methods.base import method_class
 from biastrace.settings.base import Count
 from biastrace.settings.training import Training
@@ -121,13 +124,25 @@ def delete_large_files(study):
         shutil.rmtree(path)
 
 
+def lose_the_studys_records(study):
+    shutil.rmtree(RESULTS / "keys/fetch_model", ignore_errors=True)
+
+
 def add_a_note(study):
     (FOLDER / "checkpoint/README.md").write_text("The best one so far.")
 
 
 @pytest.mark.parametrize("upgraded", [False, True], ids=["before upgrading", "after"])
 @pytest.mark.parametrize(
-    "change", [copy_elsewhere, rename_files, delete_pretrained, delete_large_files, add_a_note]
+    "change",
+    [
+        copy_elsewhere,
+        rename_files,
+        delete_pretrained,
+        delete_large_files,
+        lose_the_studys_records,
+        add_a_note,
+    ],
 )
 def test_what_changes_no_result_reruns_none(old, change, upgraded):
     if upgraded:
@@ -193,20 +208,23 @@ def test_changed_weights_rerun_the_runs_that_start_from_them(study):
     assert "the pretrained model changed" in announced
 
 
-def test_data_saved_anew_with_the_same_rows_retrains_nothing(study):
-    # As another version of pyarrow would have written them.
-    rows = RESULTS / "data/rows.parquet"
-    stored = pq.read_table(rows)
+def test_data_saved_anew_with_the_same_rows_starts_nothing(study, monkeypatch):
+    delete_large_files(study)
     pd.read_csv("bios.csv").assign(note="unused").to_parquet("bios.parquet")
     study["data"]["path"] = "bios.parquet"
+    assert pending(study) == set()
+    monkeypatch.setitem(RECIPES, "rows", 2)
+    assert pending(study) == set()
+
+
+def test_a_step_that_writes_the_same_again_retrains_nothing(study, monkeypatch):
+    monkeypatch.setitem(RECIPES, "split", 2)
     schedule, announced = surveyed(study)
     assert "A run whose inputs come out the same is kept." in announced
-    with pytest.MonkeyPatch.context() as patch:
-        write = pq.write_table
-        patch.setattr(pq, "write_table", lambda table, path, **_: write(table, path))
-        worked = run_pending(schedule)
-    assert {name for name in worked if name.split("/")[0] not in SUMMARIES} == {"rows"}
-    assert pq.read_table(rows).equals(stored)
+    # As another version of pyarrow would write it.
+    write = pq.write_table
+    monkeypatch.setattr(pq, "write_table", lambda table, path, **_: write(table, path))
+    assert {name.split("/")[0] for name in run_pending(schedule)} - SUMMARIES == {"split"}
     assert pending(study) == set()
 
 
@@ -360,3 +378,45 @@ def test_a_rerun_that_fails_while_saving_leaves_the_old_run_whole(study, monkeyp
         run_pending(surveyed(changed)[0])
     assert checksums(FOLDER) == before
     assert pending(study) == set()
+
+
+def test_what_an_earlier_checkpoint_predicted_is_not_taken_over(old):
+    """After `--forcerun train training_only` with the release."""
+    start_another_study_as_the_release_did(lambda study: None)
+    (FOLDER / "checkpoint").touch()
+    jobs = pending(old)
+    assert {f"predict/{RUN}", f"dump/{RUN}"} <= jobs
+    assert all("/ear" in name and "seed1" not in name for name in jobs)
+    assert not trainings(jobs)
+
+
+def test_a_damaged_copy_of_a_model_is_not_trained_on(old):
+    (weights,) = RESULTS.glob("pretrained/*-tiny/model.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-400] + bytes(400))
+    assert pending(old) == set()
+    assert f"fetch_model/{weights.parent.name}" in pending(old | {"seeds": 3})
+
+
+def test_a_checkpoint_of_the_release_without_its_weights_counts_as_deleted(old):
+    for weights in RESULTS.glob("runs/tiny/*/*/seed0/checkpoint/model.safetensors"):
+        weights.unlink()
+    assert pending(old) == set()
+    assert RUN in trainings(pending(old | {"ablation_rows": 10}))
+
+
+def test_a_hub_model_under_a_new_name_may_turn_out_the_same(study):
+    study["models"]["tiny"] = "lab/tiny"
+    assert "model changed. A run whose inputs come out the same is kept." in surveyed(study)[1]
+
+
+def test_settings_of_the_release_that_are_cut_short_cost_no_run(old):
+    cut_short(RESULTS / "plans/finished.json")
+    assert not trainings(pending(old))
+
+
+def test_edited_predictions_are_not_exported(study):
+    file = FOLDER / "predictions/test.parquet"
+    predictions = read_parquet(file)
+    write_parquet(predictions.assign(predicted=predictions["label"]), file, read_facts(file))
+    with pytest.raises(UserError, match=r"test\.parquet is damaged or was edited"):
+        export_run(FOLDER, Path("shipped"))

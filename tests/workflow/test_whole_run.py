@@ -17,6 +17,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from filelock import FileLock
 from sklearn.metrics import f1_score
 
 from biastrace.data.synthetic import invent_biographies
@@ -250,7 +251,7 @@ def test_probe_rows_rerun_dumps_and_layer_tables(project):
 
 
 def test_a_row_of_the_data_reruns_everything_downstream(project):
-    with edited(project.folder / "bios.csv", ",female,", ",male,"):
+    with edited(project.folder / "bios.csv", "After 1", "After 2"):
         jobs = project.planned()
     assert jobs >= {"rows", "probe", "split/balanced/seed0", "report", *jobs_of(RUNS)}
     assert "fetch_model" not in rules(jobs)
@@ -322,6 +323,26 @@ def test_two_studies_in_one_folder_cannot_run_at_once(project):
 
     # Snakemake locks the outputs of the jobs that it will run.
     assert outputs("training_only", seeds=2) & outputs(seeds=3)
+    with FileLock(project.results / ".lock"):
+        forced = project.run("--forcerun", "train", check=False)
+    assert forced.returncode != 0
+    assert "Another study is running" in forced.stdout
+    assert "Finished job" not in forced.stdout
+
+
+def test_a_forced_run_with_other_results_leaves_no_summary_of_the_old(project, tmp_path):
+    forced = project.copy(tmp_path)
+    with edited(forced.folder / "src/biastrace/methods/ear.py", "-self.alpha", "self.alpha"):
+        done = forced.run("training_only", "--forcerun", "train")
+    assert "the report is" not in done.stdout
+    assert not [*forced.results.glob("tables/*"), *forced.results.glob("report.html")]
+    assert without_summaries(forced.planned()) == jobs_of([RUNS[2]]) - {f"train/{RUNS[2]}"}
+
+
+def test_a_mistaken_positive_class_costs_no_summary(project):
+    done = project.run(check=False, data=project.study["data"] | {"positive": "nruse"})
+    assert "Did you mean 'nurse'?" in done.stdout
+    assert (project.results / "report.html").exists()
 
 
 KILL_SNAKEMAKE = "import os; os.kill(os.getppid(), 9)"
@@ -337,7 +358,8 @@ def test_a_run_that_finished_after_snakemake_was_killed_is_kept(project, tmp_pat
     env = killed.env | {"BIASTRACE_WARM_START": "0"}
     assert biastrace("run", study, cwd=killed.folder, env=env, check=False).returncode == -9
     assert (killed.results / f"runs/{run}/keys/train.json").exists()
-    assert without_summaries(killed.planned(methods=methods)) == jobs_of([run]) - {f"train/{run}"}
+    jobs = killed.planned("--rerun-incomplete", methods=methods)
+    assert without_summaries(jobs) == jobs_of([run]) - {f"train/{run}"}
 
 
 MODULE = """
@@ -348,6 +370,9 @@ module bias:
     config: config["bias"]
 
 use rule * from bias as bias_*
+
+onstart:
+    bias.onstart()
 
 rule theirs:
     default_target: True

@@ -23,6 +23,7 @@ from biastrace.report.card import Card
 from biastrace.settings.data import Columned
 from biastrace.settings.sources import folder_sha256
 from biastrace.workflow.history import finished_settings
+from biastrace.workflow.records import Record
 
 _ROWS_CHECKED = 48
 _TOLERANCE = {"fp32": 0.005, "bf16": 0.15}
@@ -101,6 +102,11 @@ def _find_run(given: Path) -> _Source:
         source.rows_file
     ):
         raise UserError(f"{given} was made from other rows than the study now has. Run it again.")
+    for record in map(
+        Record.read, [folder / "keys/train.json", *folder.glob("keys/predict*.json")]
+    ):
+        if record and (file := record.damaged(source.root, {})):
+            raise UserError(f"{source.root / file} is damaged or was edited. Run the study again.")
     return source
 
 

@@ -28,13 +28,21 @@ def write_parquet(
     frame: pd.DataFrame, path: Path, facts: Mapping[str, object] | None = None
 ) -> None:
     """NaN is stored as null. An equal table stays, and with it the checksum in later keys."""
-    table = pa.Table.from_pandas(frame, preserve_index=False)
-    table = table.cast(stamped(table.schema, facts))
+    if not (path.exists() and holds(path, frame, facts)):
+        with atomic(path) as scratch:
+            pq.write_table(_as_table(frame, facts), scratch, compression="zstd")
+
+
+def holds(path: Path, frame: pd.DataFrame, facts: Mapping[str, object] | None) -> bool:
+    table = _as_table(frame, facts)
     with suppress(OSError, ValueError), pq.ParquetFile(path) as old:
-        if old.schema_arrow.metadata == table.schema.metadata and old.read().equals(table):
-            return
-    with atomic(path) as scratch:
-        pq.write_table(table, scratch, compression="zstd")
+        return old.schema_arrow.metadata == table.schema.metadata and bool(old.read().equals(table))
+    return False
+
+
+def _as_table(frame: pd.DataFrame, facts: Mapping[str, object] | None) -> pa.Table:
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    return table.cast(stamped(table.schema, facts))
 
 
 def open_parquet(path: Path) -> pq.ParquetFile:

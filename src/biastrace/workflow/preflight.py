@@ -1,10 +1,12 @@
 """What happens on the machine that starts a study, before its first job and after a failure."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from biastrace.core.errors import ERROR_PREFIX, UserError, about
 from biastrace.core.files import remove
+from biastrace.core.parquet import read_facts
+from biastrace.data.labels import positive_class
 from biastrace.models.dump_format import dump_bytes
 from biastrace.models.pretrained import find_model, read_shape
 from biastrace.settings.sources import ModelSource
@@ -13,7 +15,7 @@ from biastrace.workflow.history import LAST_FINISH
 from biastrace.workflow.plan import Plan
 from biastrace.workflow.records import Record
 from biastrace.workflow.steps import Task
-from biastrace.workflow.tasks import copy_of
+from biastrace.workflow.tasks import ROWS, copy_of
 
 _READ_DATA = ("rows", "test_set", "mentions", "split", "describe")
 _TABLE_SUFFIXES = (".parquet", ".csv", ".md", ".tex")
@@ -26,6 +28,8 @@ def preflight(plan: Plan, pending: Sequence[Task]) -> Iterator[str]:
         data = check_data(study)
         labels = data.rows.facts["labels"]
         yield from data.warnings()
+    else:
+        positive_class(study.data, read_facts(plan.root / ROWS["rows"][0])["labels"])
     # Nothing needs a copy that is neither there nor to be fetched.
     copies = {key: plan.root / copy_of(source) for key, source in plan.pretrained_models.items()}
     folders = {key: copy for key, copy in copies.items() if (copy / "config.json").exists()}
@@ -63,8 +67,11 @@ def source_to_fetch(root: Path, task: Task) -> ModelSource:
     return source.model_copy(update={"revision": old.revision}) if old and old.revision else source
 
 
-def remove_outdated_summaries(root: Path, current: Collection[str]) -> None:
+def remove_outdated_summaries(
+    root: Path, tasks: Mapping[str, Task], pending: Collection[str]
+) -> None:
     """Were a run to fail, the last study's summaries would otherwise pass for this one's."""
+    current = {path for name, task in tasks.items() if name not in pending for path in task.writes}
     tables = (file for file in root.glob("tables/*") if file.suffix in _TABLE_SUFFIXES)
     for path in [*tables, root / "figures", root / "report.html", root / LAST_FINISH]:
         if path.relative_to(root).as_posix() not in current:

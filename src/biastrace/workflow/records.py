@@ -68,6 +68,11 @@ class Record:
         return None
 
 
+def is_there(output: Path) -> bool:
+    """A checkpoint whose weights were deleted is as good as gone."""
+    return any(output.glob("*.safetensors")) if output.name == "checkpoint" else output.exists()
+
+
 def _stamp(file: Path) -> str:
     """The time of the last change of status is one that no copy or restore can set back."""
     status = file.stat()

@@ -82,13 +82,7 @@ class Schedule:
         return {path: task for task in self.tasks.values() for path in task.writes}
 
     def _folder_of_flags(self) -> Path:
-        """Another wherever Snakemake would distrust a flag that it knows, and rerun a valid job.
-
-        It does if the job's rule or inputs have changed, or if it was killed while the job ran.
-        """
-        killed = self.running.with_name("killed")
-        with suppress(FileNotFoundError):
-            self.running.replace(killed)
+        """Snakemake reruns a job whose rule or inputs have changed, so those get other flags."""
         files = sorted([*WORKFLOW.glob("rules/*.smk"), *WORKFLOW.glob("envs/*.yaml")])
         ignored = [
             task.name
@@ -96,7 +90,6 @@ class Schedule:
             if len(self._waits_for(task)) < len(task.reads)
         ]
         state = [self.plan.study.model_dump_json(), VERSION, list(map(file_sha256, files)), ignored]
-        state.append(killed.read_text() if killed.exists() else "")
         return _scratch(self.plan) / "flags" / json_sha256(state)[:8]
 
     def flag(self, task: Task) -> str:
@@ -121,18 +114,11 @@ class Schedule:
         return list(dict.fromkeys(map(self.flag, self._waits_for(task))))
 
     def target(self, output: str) -> list[str]:
-        """The flags of the jobs with an output of this name."""
-        reads = [path for task in self.tasks.values() for path in task.outputs.get(output, ())]
-        wanted = (self.writers[path] for path in reads)
-        flags = [
-            self.flag(task) for task in wanted if task.name in self.pending or self.is_done(task)
-        ]
-        return [*dict.fromkeys(flags), *[self.lock] * (not all(map(os.path.exists, flags)))]
-
-    @property
-    def running(self) -> Path:
-        """Holds the time of the start, from the first job until Snakemake ends in order."""
-        return _scratch(self.plan) / "running"
+        """The flags of the jobs with an output of this name, and the lock if any must run."""
+        tasks = [task for task in self.tasks.values() if output in task.outputs]
+        pending = [task for task in tasks if task.name in self.pending]
+        flags = map(self.flag, [*pending, *filter(self.is_done, tasks)])
+        return [*flags, *[self.lock] * bool(pending)]
 
     @property
     def lock(self) -> str:

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from biastrace.workflow.records import Record, with_inputs
+from biastrace.workflow.records import Record, is_there, with_inputs
 from biastrace.workflow.steps import Task
 
 # These are large, so deleting them costs nothing until a job needs them.
 _DISPOSABLE = ("pretrained", "checkpoint", "hidden", "attention")
 _INPUTS = {"rows": "the data", "split": "the training rows", "base": "the run to repair"}
+_NEW_MODEL = "the pretrained model changed"
 
 
 class Reason(NamedTuple):
@@ -27,7 +28,7 @@ class Survey:
         self.records = {name: Record.read(root / task.record) for name, task in tasks.items()}
         self.writers = {path: task for task in tasks.values() for path in task.writes}
         self.pending: dict[str, Reason] = {}
-        self.unusable = {path for path in self.writers if not (root / path).exists()}
+        self.unusable = {path for path in self.writers if not is_there(root / path)}
         """Outputs that a job cannot read as they are."""
         contents: dict[str, str] = {}
         for task in tasks.values():
@@ -40,7 +41,10 @@ class Survey:
                 if checksum := task.settings["source"].get("sha256"):
                     contents[task.writes[0]] = checksum
             elif fault:
-                self.pending[task.name] = Reason(fault)
+                # A model that is yet to be fetched may turn out to be the same.
+                self.pending[task.name] = Reason(
+                    fault, fault == _NEW_MODEL and not contents.keys() >= set(task.reads)
+                )
         while self._spread():
             pass
 
@@ -60,7 +64,7 @@ class Survey:
                 self.writers[path].name in self.pending for path in task.inputs.get(name, ())
             )
             if not is_open and old["inputs"].get(name) != new["inputs"].get(name):
-                return f"{_INPUTS.get(name, 'the pretrained model')} changed"
+                return f"{_INPUTS[name]} changed" if name in _INPUTS else _NEW_MODEL
         if file := record.damaged(self.root, verified):
             return f"{Path(file).name} is damaged or was edited"
         kept = (

@@ -1,5 +1,6 @@
-"""Records for results that have none: those of biastrace 0.1, and runs that lost theirs."""
+"""Records for results that lack the right one: those of biastrace 0.1, or that lost theirs."""
 
+import math
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -12,14 +13,15 @@ from safetensors import SafetensorError, safe_open
 
 from biastrace.core.errors import UserError
 from biastrace.core.files import atomic, file_sha256, json_sha256, read_json, write_json
-from biastrace.core.parquet import open_parquet
+from biastrace.core.parquet import holds, open_parquet
 from biastrace.core.runs import RUN_COLUMNS, Run
+from biastrace.data.rows import load_rows
 from biastrace.methods.base import load_method
 from biastrace.settings.sources import folder_sha256
 from biastrace.study.schema import Study
 from biastrace.workflow.history import LAST_START, finished_settings
 from biastrace.workflow.plan import Plan
-from biastrace.workflow.records import MODEL_COPIES, Record, with_inputs
+from biastrace.workflow.records import MODEL_COPIES, Record, is_there, with_inputs
 from biastrace.workflow.steps import Task, essence
 from biastrace.workflow.tasks import run_settings, tasks_of
 
@@ -33,6 +35,47 @@ def take_over(root: Path, tasks: Mapping[str, Task]) -> None:
     for task in tasks.values():
         if task.makes_run:
             _run_record(root, task)
+        elif task.rule == "fetch_model":
+            _model_record(root, task)
+    _keep_equal_rows(root, tasks["rows"])
+
+
+def _keep_equal_rows(root: Path, task: Task) -> None:
+    """If other files or another recipe give the same rows, nothing after them need be started."""
+    record, key = Record.read(root / task.record), with_inputs(task.key, {}, {})
+    if record and record.key != key and not record.damaged(root, {}):
+        rows = load_rows(task.settings["data"], root / "downloads")
+        if holds(root / task.writes[0], rows.table, rows.facts):
+            write_json(vars(replace(record, key=key)), root / task.record)
+
+
+def _model_record(root: Path, task: Task) -> None:
+    copy = root / task.writes[0]
+    if not Record.read(root / task.record) and (copy / "source.json").exists():
+        write_json(vars(_found_record(root, task, {})), root / task.record)
+
+
+def _found_record(root: Path, task: Task, contents: Mapping[str, str]) -> Record:
+    """Of the outputs as they are, taken to be made with the task's settings and first recipes."""
+    key = with_inputs({**task.key, "recipes": {}}, task.inputs, contents)
+    record = Record.of(root, key, task.writes, _checksum_if_whole)
+    if task.rule == "fetch_model" and record.files:
+        found = {Path(name).name: file[0] for name, file in record.files.items()}
+        found.pop("source.json", None)
+        # The files, their source.json and the study must agree on the checksum.
+        if (
+            len(
+                {
+                    json_sha256(found),
+                    *record.contents.values(),
+                    task.settings["source"].get("sha256"),
+                }
+                - {None}
+            )
+            > 1
+        ):
+            return replace(record, files={name: ["", ""] for name in record.files})
+    return record
 
 
 def _checksum_if_whole(file: Path) -> str:
@@ -73,7 +116,7 @@ def _run_record(root: Path, task: Task) -> Record | None:
         base = run._replace(method=made["repair"]["base"]).folder
         inputs["base"] = [checkpoint := f"{base}/checkpoint"]
         is_same = (
-            not (root / checkpoint).exists()
+            not is_there(root / checkpoint)
             or folder_sha256(root / checkpoint) == made["base_sha256"]
         )
         if is_same and (of_base := Record.read(root / base / "keys/train.json")):
@@ -103,8 +146,7 @@ def _take_over_study(root: Path) -> None:
         for task in tasks:
             record = _run_record(root, task) if task.makes_run else None
             if not task.makes_run and contents.keys() >= set(task.reads):
-                key = with_inputs({**task.key, "recipes": {}}, task.inputs, contents)
-                record = Record.of(root, key, task.writes, _checksum_if_whole)
+                record = _found_record(root, task, contents)
                 if not record.files and (source := copies.get(task.writes[0])):
                     record = replace(
                         record,
@@ -119,11 +161,12 @@ def _take_over_study(root: Path) -> None:
 
 def _trusted_tasks(root: Path) -> Iterator[Task]:
     """The jobs of the study that finished last, and those that all studies asked for alike."""
-    studies = [read_json(file)["frozen_plan"] for file in root.glob(f"plans/{'?' * 16}.json")]
-    finished = []
-    with suppress(UserError):
+    finished, studies = [], []
+    with suppress(UserError, ValueError):
         # Any start that outdated something removed the report.
         finished = [finished_settings(root)] * (root / "report.html").exists()
+    with suppress(ValueError):
+        studies = [read_json(file)["frozen_plan"] for file in root.glob(f"plans/{'?' * 16}.json")]
     asked, ways = [], defaultdict(set)
     for study in [*finished, *studies]:
         signatures: dict[str, str] = {}
@@ -136,7 +179,17 @@ def _trusted_tasks(root: Path) -> Iterator[Task]:
                 asked.append((task, signature, reads, any(study is one for one in finished)))
     trusted: dict[str, str] = {}
     for task, signature, reads, has_finished in asked:
-        is_sure = has_finished or len(ways[task.name]) == 1
+        is_sure = has_finished or (len(ways[task.name]) == 1 and not _predates_inputs(root, task))
         if is_sure and task.writes[0] not in trusted and reads.items() <= trusted.items():
             trusted |= dict.fromkeys(task.writes, signature)
             yield task
+
+
+def _predates_inputs(root: Path, task: Task) -> bool:
+    """A forced rerun that was cut off leaves what was made from the earlier run."""
+
+    def times(paths: list[str]) -> list[float]:
+        return [(root / path).stat().st_mtime for path in paths if (root / path).exists()]
+
+    of_runs = [path for path in task.reads if path.startswith("runs/") and not task.makes_run]
+    return max(times(of_runs), default=0) > min(times(task.writes), default=math.inf)
