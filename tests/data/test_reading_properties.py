@@ -15,8 +15,7 @@ from hypothesis import strategies as st
 
 from biastrace.core.errors import UserError
 from biastrace.data.reading.options import DETECT_ALL
-from biastrace.data.reading.survey import survey_table
-from biastrace.data.reading.table import read_columns
+from biastrace.data.reading.table import read_columns, survey_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 examples = settings(

@@ -10,8 +10,8 @@ import pandas as pd
 from biastrace.core.errors import UserError, listing
 from biastrace.data.hub import hub_files
 from biastrace.data.reading.options import DETECT_ALL, ReadOptions
-from biastrace.data.reading.source import data_members, is_workbook, load_source
-from biastrace.data.reading.survey import Survey
+from biastrace.data.reading.source import data_members, load_source
+from biastrace.data.reading.table import Survey
 from biastrace.data.reading.workbook import sheet_names
 from biastrace.settings.folders import data_files, needs_datasets_library, split_parts
 from biastrace.settings.sources import PIN, HubSource
@@ -103,15 +103,10 @@ def _places(path: Path, options: ReadOptions, is_one_of_several: bool) -> list[P
         places = [Place(name, path / name, options) for name in names]
     elif options.member is None and len(members := data_members(path)) > 1:
         places = [Place(name, path, replace(options, member=name)) for name in members]
-    elif options.sheet is None and len(sheets := _sheets(path, options)) > 1:
+    elif options.sheet is None and len(sheets := sheet_names(load_source(path, options))) > 1:
         places = [Place(name, path, replace(options, sheet=name)) for name in sheets]
     else:
         return [Place(str(path), path, options)]
     if is_one_of_several:
         return [replace(place, name=f"{path}/{place.name}") for place in places]
     return places
-
-
-def _sheets(path: Path, options: ReadOptions) -> list[str]:
-    source = load_source(path, options.member)
-    return sheet_names(source) if is_workbook(source) else []

@@ -20,7 +20,7 @@ from biastrace.commands.drafting.writing import Block, inline
 from biastrace.core.errors import UserError
 from biastrace.core.runs import NO_MODEL
 from biastrace.data.reading.options import DETECT_ALL, ReadOptions, keys_as_options
-from biastrace.data.reading.survey import survey_table
+from biastrace.data.reading.table import survey_table
 from biastrace.data.variants import balanceable_counts
 from biastrace.methods.as_is import AsIs, is_classifier, model_labels
 from biastrace.models.token_counts import (

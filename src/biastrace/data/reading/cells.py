@@ -2,8 +2,9 @@
 
 import datetime
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from itertools import islice
 
 import pandas as pd
 
@@ -31,9 +32,7 @@ def cell_text(value: object, place: str, column: str) -> str:
     match value:
         case str():
             return value.replace("\r\n", "\n").replace("\r", "\n")
-        case None:
-            return ""
-        case float() if math.isnan(value):
+        case None | float() if is_empty(value):
             return ""
         case float() if value.is_integer():
             return str(int(value))
@@ -50,23 +49,17 @@ def cell_text(value: object, place: str, column: str) -> str:
     return str(value)
 
 
-def text_frame(names: Sequence[str], rows: Iterable[Sequence[str]]) -> pd.DataFrame:
+def text_frame(names: Sequence[str], rows: Iterator[Sequence[str]], file_name: str) -> pd.DataFrame:
     """A frame of dtype "str" in which blank cells are missing."""
-    # Batches keep millions of small Python strings from being alive at once.
     frames = []
-    batch = []
-    for row in rows:
-        batch.append(row)
-        if len(batch) == _BATCH_ROWS:
-            frames.append(_batch_frame(names, batch))
-            batch = []
-    frames.append(_batch_frame(names, batch))
+    # Batches keep millions of small Python strings from being alive at once.
+    while batch := list(islice(rows, _BATCH_ROWS)):
+        columns = {
+            name: [row[index] if row[index].strip() else None for row in batch]
+            for index, name in enumerate(names)
+        }
+        frames.append(pd.DataFrame(columns, index=pd.RangeIndex(len(batch)), dtype="str"))
+        del batch, columns
+    if not frames:
+        raise UserError(f"{file_name} has no rows of data. Check the path, or export it again.")
     return pd.concat(frames, ignore_index=True)
-
-
-def _batch_frame(names: Sequence[str], rows: Sequence[Sequence[str]]) -> pd.DataFrame:
-    columns = {
-        name: pd.array([row[index] if row[index].strip() else None for row in rows], dtype="str")
-        for index, name in enumerate(names)
-    }
-    return pd.DataFrame(columns, index=pd.RangeIndex(len(rows)))

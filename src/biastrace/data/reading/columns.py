@@ -16,7 +16,7 @@ def name_key(name: str) -> str:
 @dataclass(frozen=True)
 class WantedColumns:
     required: tuple[str, ...]
-    optional: tuple[str, ...]
+    optional: tuple[str, ...] = ()
 
     @property
     def names(self) -> list[str]:
@@ -28,6 +28,11 @@ class WantedColumns:
     def missing_from(self, header: Sequence[str]) -> list[str]:
         present = set(map(name_key, header))
         return [name for name in self.required if name_key(name) not in present]
+
+    def find(self, header: Sequence[str], place: str, advice: str = "") -> dict[str, int]:
+        """The `positions` in a header that must have all required names."""
+        self.require(header, place, advice)
+        return self.positions(header, place)
 
     def positions(self, header: Sequence[str], place: str) -> dict[str, int]:
         """Where each wanted name stands in `header`, for those that it has."""

@@ -49,10 +49,10 @@ _SAMPLE_BYTES = 2**22
 _DOS_END_OF_FILE = b"\x1a"
 
 
-def as_utf8(source: Source, encoding: str | None) -> Source:
+def as_utf8(source: Source) -> Source:
     """The source as valid UTF-8, without byte order marks and with \\n line ends."""
     _refuse_other_formats(source)
-    content = _transcode(source, encoding)
+    content = _transcode(source)
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n")  # In two steps, to hold one copy less.
         content = content.replace(b"\r", b"\n")
@@ -81,13 +81,13 @@ def _refuse_other_formats(source: Source) -> None:
             )
 
 
-def _transcode(source: Source, encoding: str | None) -> bytes:
+def _transcode(source: Source) -> bytes:
     content = source.content
     for mark, marked_encoding in _BYTE_ORDER_MARKS.items():
         if content.startswith(mark):
             return _recode(source, marked_encoding)
-    if encoding is not None:
-        return _recode_as_told(source, encoding)
+    if source.options.encoding is not None:
+        return _recode_as_told(source, source.options.encoding)
     if utf16 := _unmarked_utf16(content):
         return _recode(source, utf16)
     invalid_at = _first_invalid_utf8(content)

@@ -1,18 +1,23 @@
 """Find the header of a delimited file or a sheet, which may stand below title rows."""
 
+import re
 from collections.abc import Sequence
 from statistics import multimode
 
 from biastrace.core.errors import UserError
-from biastrace.data.reading.columns import WantedColumns
+from biastrace.data.reading.columns import WantedColumns, name_key
 
 # The number of the line on which a row starts, and its cells.
 Row = tuple[int, list[str]]
 
 ROWS_PREVIEWED = 1000
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 
-HEADER_ADVICE = "If the file has no header row, set `header: false`; its columns are then 1, 2, ..."
-NO_HEADER_ADVICE = "With `header: false` the columns are named by their number."
+
+def header_advice(has_header: bool) -> str:
+    if has_header:
+        return "If the file has no header row, set `header: false`; its columns are then 1, 2, ..."
+    return "With `header: false` the columns are named by their number."
 
 
 def is_blank(cells: Sequence[str]) -> bool:
@@ -39,6 +44,27 @@ def find_header(first_rows: Sequence[Row], wanted: WantedColumns) -> Row:
         if is_header:
             return line, cells
     return _first_full_row(first_rows)
+
+
+def is_data(first_row: list[str], below: list[list[str]], likely: WantedColumns) -> bool:
+    """A name is unlike the values below it, while a label recurs and a number heads numbers."""
+    cells = [name_key(cell) for cell in first_row]
+    if len(cells) > 1 and [cell for cell in cells if cell] in (
+        [str(number) for number in range(len(cells) - skipped)] for skipped in (0, 1)
+    ):
+        return False  # pandas' names for unnamed columns, perhaps behind its index.
+    like_values, unlike_values = [], []
+    for index, cell in enumerate(cells):
+        values = {name_key(row[index]) for row in below if index < len(row)} - {""}
+        are_numbers = bool(values) and all(map(_NUMBER.fullmatch, values))
+        if cell in values or (are_numbers and _NUMBER.fullmatch(cell)):
+            like_values.append(cell)
+        elif cell and (are_numbers or likely.count_in([cell])):
+            unlike_values.append(cell)
+    if like_values or unlike_values:
+        return not unlike_values
+    # Only a rare label is left to go by, or a text where a name would be.
+    return any(len(cell.split()) > 6 and not cell.endswith("?") for cell in cells)
 
 
 def refuse_repeated_header(header: list[str], place: str) -> None:

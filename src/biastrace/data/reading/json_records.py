@@ -21,10 +21,12 @@ _LINE_WITH_BRACKET = re.compile(rb"^[ \t]*[\[{]", re.MULTILINE)
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 # Where a record stands, as a message would say it, and the record.
-_PlacedRecord = tuple[str, object]
+_PlacedRecord = tuple[str, dict[str, object]]
 
 
 def is_json(text: Source) -> bool:
+    if text.options.delimiter is not None:
+        return False
     named_json = text.suffix in (".json", ".jsonl", ".ndjson")
     if named_json and _LINE_WITH_BRACKET.search(text.content[:4096]):
         return True
@@ -38,8 +40,7 @@ def read_json(text: Source, wanted: WantedColumns) -> pd.DataFrame:
     def rows() -> Iterator[list[str]]:
         keys: list[str] = []
         positions: dict[str, int] = {}
-        for place, found in _records(text):
-            record = _checked(found, place)
+        for place, record in _records(text):
             if list(record) != keys:
                 keys = list(record)
                 positions = wanted.positions(keys, place)
@@ -51,25 +52,22 @@ def read_json(text: Source, wanted: WantedColumns) -> pd.DataFrame:
                     for name in names
                 ]
 
-    frame = text_frame(names, rows())
-    if len(frame):
-        wanted.require(list(all_keys), text.name)
+    frame = text_frame(names, rows(), text.name)
+    wanted.require(list(all_keys), text.name)
     present = set(map(name_key, all_keys))
     return frame[[name for name in names if name_key(name) in present]]
 
 
 def json_keys(text: Source) -> list[str]:
     """The keys of all records, each in its first spelling."""
-    keys: dict[str, None] = {}
-    for place, record in _records(text):
-        keys.update(dict.fromkeys(_checked(record, place)))
+    keys = dict.fromkeys(key for _, record in _records(text) for key in record)
     return list({name_key(key): key for key in reversed(keys)}.values())[::-1]
 
 
-def _checked(record: object, place: str) -> dict[str, object]:
+def _placed(record: object, place: str) -> _PlacedRecord:
     if not isinstance(record, dict):
         raise UserError(f'{place} is not a record. Write each row as {{"column": value, ...}}.')
-    return record
+    return place, record
 
 
 def _text(value: object, place: str, column: str) -> str:
@@ -87,12 +85,13 @@ def _records(text: Source) -> Iterator[_PlacedRecord]:
     if _is_json_lines(text):
         for number, line in enumerate(lines_of(text), 1):
             if line.strip():
-                yield f"{text.name}, line {number}", _parse(line.rstrip(), text.name, number)
+                record = _parse(line.rstrip(), text.name, number)
+                yield _placed(record, f"{text.name}, line {number}")
         return
     document = _parse(text.content.decode(), text.name, None)
     records = document if isinstance(document, list) else _object_as_records(document, text.name)
     for number, record in enumerate(records, 1):
-        yield f"{text.name}, record {number}", record
+        yield _placed(record, f"{text.name}, record {number}")
 
 
 def _is_json_lines(text: Source) -> bool:

@@ -32,10 +32,8 @@ def read_parquet(source: Source, wanted: WantedColumns) -> pd.DataFrame:
     with _opened(source) as file:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         check_unpacked_size(sum(group.total_byte_size for group in groups), source.name)
-        header = file.schema_arrow.names
-        wanted.require(header, source.name)
-        positions = wanted.positions(header, source.name)
-        return text_frame(list(positions), _rows(file, positions, source.name))
+        positions = wanted.find(file.schema_arrow.names, source.name)
+        return text_frame(list(positions), _rows(file, positions, source.name), source.name)
 
 
 @contextmanager

@@ -5,11 +5,13 @@ import io
 import unicodedata
 import zipfile
 import zlib
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from biastrace.core.errors import UserError, listing, suggest
 from biastrace.core.limits import check_unpacked_size
+from biastrace.data.reading.options import ReadOptions
 from biastrace.settings.folders import is_data_file
 
 _ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")
@@ -21,17 +23,18 @@ class Source:
     name: str  # How messages refer to the file.
     suffix: str  # Lower case, and of the innermost file. Only a hint: extensions are often wrong.
     content: bytes
+    options: ReadOptions
 
 
-def load_source(path: Path, member: str | None) -> Source:
-    source = Source(str(path), path.suffix.lower(), _read_bytes(path))
+def load_source(path: Path, options: ReadOptions) -> Source:
+    source = Source(str(path), path.suffix.lower(), _read_bytes(path), options)
     try:
         if source.content.startswith(_ZIP_MARKS) and not is_workbook(source):
-            source = _unzip(source, member)
-        elif member is not None:
-            raise UserError(f"{path} is not a zip archive. Remove `member: {member}`.")
+            source = _unzip(source)
+        elif options.member is not None:
+            raise UserError(f"{path} is not a zip archive. Remove `member: {options.member}`.")
         if source.content.startswith(_GZIP_MARK):
-            source = _gunzip(source, inner_suffix=Path(source.name).with_suffix("").suffix.lower())
+            source = _gunzip(source)
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
         raise UserError(
             f"{path} is damaged or incomplete ({error}). Download or copy it again."
@@ -41,25 +44,22 @@ def load_source(path: Path, member: str | None) -> Source:
 
 def data_members(path: Path) -> list[str]:
     """The data files in a zip archive. Any other file has none, and `load_source` judges it."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if {"xl/workbook.xml", "content.xml"} & set(archive.namelist()):
-                return []
-            files = _data_files([entry for entry in archive.infolist() if _is_users_file(entry)])
-    except (zipfile.BadZipFile, OSError):
+    names = _zip_names(path)
+    if {"xl/workbook.xml", "content.xml"} & set(names):
         return []
-    return [str(_path_of(entry.filename)) for entry in files]
+    return [str(_path_of(name)) for name in _data_files(list(filter(_is_users_file, names)))]
 
 
 def is_workbook(source: Source) -> bool:
     """An xlsx file is a zip archive too."""
-    if not source.content.startswith(_ZIP_MARKS):
-        return False
-    try:
-        with zipfile.ZipFile(io.BytesIO(source.content)) as archive:
-            return "xl/workbook.xml" in archive.namelist()
-    except zipfile.BadZipFile:
-        return False
+    is_zip = source.content.startswith(_ZIP_MARKS)
+    return is_zip and "xl/workbook.xml" in _zip_names(io.BytesIO(source.content))
+
+
+def _zip_names(file: Path | io.BytesIO) -> list[str]:
+    with suppress(zipfile.BadZipFile, OSError), zipfile.ZipFile(file) as archive:
+        return archive.namelist()
+    return []
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -76,7 +76,7 @@ def _read_bytes(path: Path) -> bytes:
         ) from error
 
 
-def _gunzip(source: Source, *, inner_suffix: str) -> Source:
+def _gunzip(source: Source) -> Source:
     # gzip does not record sizes over 4 GiB, so measure before keeping anything in memory.
     size = 0
     with gzip.open(io.BytesIO(source.content)) as stream:
@@ -84,24 +84,21 @@ def _gunzip(source: Source, *, inner_suffix: str) -> Source:
             size += len(block)
             check_unpacked_size(size, source.name)
         stream.seek(0)
-        return Source(source.name, inner_suffix, stream.read(size))
+        inner_suffix = Path(source.name).with_suffix("").suffix.lower()
+        return replace(source, suffix=inner_suffix, content=stream.read(size))
 
 
-def _unzip(source: Source, member: str | None) -> Source:
+def _unzip(source: Source) -> Source:
     with zipfile.ZipFile(io.BytesIO(source.content)) as archive:
         if {"mimetype", "content.xml"} <= set(archive.namelist()):
             raise UserError(f"{source.name} is an OpenDocument file. Save it as .xlsx or CSV.")
-        files = [entry for entry in archive.infolist() if _is_users_file(entry)]
-        if not files:
-            raise UserError(f"{source.name} is an empty zip archive. Check the path.")
-        if member is None:
-            entry = _only_data_file(files, source.name)
-        else:
-            entry = _named_file(files, member, source.name)
-        name = f"{source.name}:{entry.filename}"
-        check_unpacked_size(entry.file_size, name)
+        member = _choose_member(archive.namelist(), source.options.member, source.name)
+        name = f"{source.name}:{member}"
+        check_unpacked_size(archive.getinfo(member).file_size, name)
         try:
-            return Source(name, _path_of(entry.filename).suffix.lower(), archive.read(entry))
+            return Source(
+                name, _path_of(member).suffix.lower(), archive.read(member), source.options
+            )
         except RuntimeError as error:
             raise UserError(
                 f"{name} needs a password or an unsupported compression method. "
@@ -114,36 +111,29 @@ def _path_of(member: str) -> PurePosixPath:
     return PurePosixPath(unicodedata.normalize("NFC", member).replace("\\", "/"))
 
 
-def _is_users_file(entry: zipfile.ZipInfo) -> bool:
-    path = _path_of(entry.filename)
-    return not (entry.is_dir() or "__MACOSX" in path.parts or path.name.startswith("."))
+def _is_users_file(name: str) -> bool:
+    path = _path_of(name)
+    return not (name.endswith("/") or "__MACOSX" in path.parts or path.name.startswith("."))
 
 
-def _data_files(files: list[zipfile.ZipInfo]) -> list[zipfile.ZipInfo]:
-    return [entry for entry in files if is_data_file(str(_path_of(entry.filename)))] or files
+def _data_files(files: list[str]) -> list[str]:
+    return [name for name in files if is_data_file(str(_path_of(name)))] or files
 
 
-def _only_data_file(files: list[zipfile.ZipInfo], archive_name: str) -> zipfile.ZipInfo:
-    candidates = _data_files(files)
-    if len(candidates) > 1:
-        raise UserError(
-            f"{archive_name} holds several files. Set `member` to one of: "
-            f"{listing(entry.filename for entry in candidates)}."
-        )
-    return candidates[0]
-
-
-def _named_file(files: list[zipfile.ZipInfo], member: str, archive_name: str) -> zipfile.ZipInfo:
-    wanted = _path_of(member)
-    matches = [entry for entry in files if _path_of(entry.filename) == wanted] or [
-        entry for entry in files if _path_of(entry.filename).name == str(wanted)
-    ]
-    if not matches:
-        hint = suggest(member, (entry.filename for entry in files))
-        raise UserError(f"{archive_name} has no member {member!r}. {hint}")
+def _choose_member(names: list[str], member: str | None, archive: str) -> str:
+    files = list(filter(_is_users_file, names))
+    if not files:
+        raise UserError(f"{archive} is an empty zip archive. Check the path.")
+    if member is None:
+        matches = _data_files(files)
+        complaint = "several files. Set `member` to one of"
+    else:
+        wanted = _path_of(member)
+        by_full_name = [name for name in files if _path_of(name) == wanted]
+        matches = by_full_name or [name for name in files if _path_of(name).name == str(wanted)]
+        if not matches:
+            raise UserError(f"{archive} has no member {member!r}. {suggest(member, files)}")
+        complaint = f"several files named {member!r}. Set `member` to the full name of one"
     if len(matches) > 1:
-        raise UserError(
-            f"{archive_name} holds several files named {member!r}. Set `member` to the full "
-            f"name of one: {listing(entry.filename for entry in matches)}."
-        )
+        raise UserError(f"{archive} holds {complaint}: {listing(matches)}.")
     return matches[0]

@@ -11,7 +11,7 @@ from biastrace.data.reading.source import load_source
 
 def read_terms(path: Path, options: ReadOptions = DETECT_ALL) -> list[str]:
     """The terms in file order, without outer spaces and blank lines."""
-    text = as_utf8(load_source(path, options.member), options.encoding)
+    text = as_utf8(load_source(path, options))
     # A term pasted from a web page or PDF with a no-break space would match no text.
     terms = [term for line in lines_of(text) if (term := line.replace("\xa0", " ").strip())]
     # A spreadsheet may save each cell in quotes.

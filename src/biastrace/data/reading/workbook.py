@@ -18,43 +18,47 @@ from biastrace.core.limits import MAX_TITLE_ROWS, check_unpacked_size
 from biastrace.data.reading.cells import UnreadableColumn, cell_text, is_empty, text_frame
 from biastrace.data.reading.columns import WantedColumns, name_key
 from biastrace.data.reading.header import (
-    HEADER_ADVICE,
-    NO_HEADER_ADVICE,
     ROWS_PREVIEWED,
     Row,
     find_header,
+    header_advice,
     numbered_columns,
     refuse_repeated_header,
 )
-from biastrace.data.reading.options import ReadOptions
-from biastrace.data.reading.source import Source
+from biastrace.data.reading.source import Source, is_workbook
 
 # openpyxl has no error class for a damaged file. XML parsers raise kinds of SyntaxError.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, ValueError, SyntaxError, OSError)
 
 
-def read_workbook(source: Source, wanted: WantedColumns, options: ReadOptions) -> pd.DataFrame:
+def read_workbook(source: Source, wanted: WantedColumns) -> pd.DataFrame:
     with _opened(source) as book:
-        sheet = _choose_sheet(book, source.name, wanted, options)
-        return _read_sheet(source, sheet, wanted, options)
+        sheet = _choose_sheet(book, source, wanted)
+        place = f"{source.name}, sheet {sheet.title!r}"
+        header_row, header = _header(sheet, source, wanted)
+        if not header:
+            raise UserError(f"{place} is empty. Set `sheet` to the one with the data.")
+        positions = wanted.find(header, place, header_advice(source.options.header))
+        rows = _rows(source, sheet, (header_row, header), positions, place)
+        return text_frame(list(positions), rows, source.name)
 
 
 def sheet_names(source: Source) -> list[str]:
-    """Of the visible sheets that are not empty."""
+    """Of the visible sheets that are not empty. Any other file has none."""
+    if not is_workbook(source):
+        return []
     with _opened(source) as book:
         return [sheet.title for sheet in _filled_sheets(book)]
 
 
-def first_sheet_rows(
-    source: Source, wanted: WantedColumns, options: ReadOptions
-) -> list[list[str]]:
+def first_sheet_rows(source: Source, wanted: WantedColumns) -> list[list[str]]:
     """The first rows below any titles."""
     with _opened(source) as book:
-        sheet = _choose_sheet(book, source.name, wanted, options)
-        header_row, header = _header(sheet, wanted, options)
+        sheet = _choose_sheet(book, source, wanted)
+        header_row, header = _header(sheet, source, wanted)
         rows = islice(_filled_rows(sheet), ROWS_PREVIEWED)
         below_titles = [cells for number, cells in rows if number >= header_row]
-        return [_padded(_texts(cells), len(header)) for cells in below_titles] or [[]]
+        return [_padded(_texts(cells), len(header)) for cells in below_titles]
 
 
 @contextmanager
@@ -82,25 +86,25 @@ def _open(source: Source, *, formulas: bool) -> Any:
     return book
 
 
-def _choose_sheet(book: Any, file_name: str, wanted: WantedColumns, options: ReadOptions) -> Any:
-    if options.sheet is not None:
+def _choose_sheet(book: Any, source: Source, wanted: WantedColumns) -> Any:
+    if (title := source.options.sheet) is not None:
         for sheet in book.worksheets:
-            if name_key(sheet.title) == name_key(options.sheet):
+            if name_key(sheet.title) == name_key(title):
                 return sheet
-        hint = suggest(options.sheet, (sheet.title for sheet in book.worksheets))
-        raise UserError(f"{file_name} has no sheet {options.sheet!r}. {hint}")
+        hint = suggest(title, (sheet.title for sheet in book.worksheets))
+        raise UserError(f"{source.name} has no sheet {title!r}. {hint}")
 
     def has_columns(sheet: Any) -> bool:
-        _, header = _header(sheet, wanted, options)
+        _, header = _header(sheet, source, wanted)
         return wanted.count_in(header) > 0 and not wanted.missing_from(header)
 
     filled = _filled_sheets(book)
     if not filled:
-        raise UserError(f"{file_name} has no visible sheet with data. Check the path.")
+        raise UserError(f"{source.name} has no visible sheet with data. Check the path.")
     candidates = [sheet for sheet in filled if has_columns(sheet)] or filled
     if len(candidates) > 1:
         raise UserError(
-            f"{file_name} has several sheets, and the columns {listing(wanted.names)} do not "
+            f"{source.name} has several sheets, and the columns {listing(wanted.names)} do not "
             f"single one out. Set `sheet` to one of: {listing(each.title for each in candidates)}."
         )
     return candidates[0]
@@ -133,11 +137,11 @@ def _unescaped(value: object) -> object:
     return value.replace("_x000D_", "\r") if isinstance(value, str) else value
 
 
-def _header(sheet: Any, wanted: WantedColumns, options: ReadOptions) -> Row:
+def _header(sheet: Any, source: Source, wanted: WantedColumns) -> Row:
     first_rows = islice(_filled_rows(sheet), MAX_TITLE_ROWS + 1)
     rows = [(number, _texts(cells)) for number, cells in first_rows]
     width = max((len(cells) for _, cells in rows), default=0)
-    if not options.header or not rows:
+    if not source.options.header or not rows:
         return 0, numbered_columns(width)
     return find_header([(number, _padded(cells, width)) for number, cells in rows], wanted)
 
@@ -146,41 +150,30 @@ def _padded(texts: list[str], width: int) -> list[str]:
     return texts + [""] * (width - len(texts))
 
 
-def _read_sheet(
-    source: Source, sheet: Any, wanted: WantedColumns, options: ReadOptions
-) -> pd.DataFrame:
-    place = f"{source.name}, sheet {sheet.title!r}"
-    header_row, header = _header(sheet, wanted, options)
-    if not header:
-        raise UserError(f"{place} is empty. Set `sheet` to the one with the data.")
-    wanted.require(header, place, HEADER_ADVICE if options.header else NO_HEADER_ADVICE)
-    positions = wanted.positions(header, place)
+def _rows(
+    source: Source, sheet: Any, header_row: Row, positions: dict[str, int], place: str
+) -> Iterator[list[str]]:
+    header_number, header = header_row
     valueless: dict[str, str] = {}  # From a cell's place to its column.
-
-    def rows() -> Iterator[list[str]]:
-        for number, cells in _filled_rows(sheet):
-            if number <= header_row:
-                continue
-            texts = _padded(_texts(cells), len(header))
-            if texts == header:
-                refuse_repeated_header(header, f"{place}, row {number}")
-            for name, index in positions.items():
-                cell: Any = cells[index] if index < len(cells) else EMPTY_CELL
-                if cell.data_type == "e":
-                    raise UnreadableColumn(
-                        f"{place}, cell {cell.coordinate} shows the error {cell.value}. Restore "
-                        "its value; Excel takes a text that starts with =, +, - or @ for a "
-                        "formula.",
-                        name,
-                    )
-                if cell is not EMPTY_CELL and cell.value is None and cell.data_type == "n":
-                    valueless[cell.coordinate] = name
-            yield [texts[index] for index in positions.values()]
-
-    frame = text_frame(list(positions), rows())
+    for number, cells in _filled_rows(sheet):
+        if number <= header_number:
+            continue
+        texts = _padded(_texts(cells), len(header))
+        if texts == header:
+            refuse_repeated_header(header, f"{place}, row {number}")
+        for name, index in positions.items():
+            cell: Any = cells[index] if index < len(cells) else EMPTY_CELL
+            if cell.data_type == "e":
+                raise UnreadableColumn(
+                    f"{place}, cell {cell.coordinate} shows the error {cell.value}. Restore its "
+                    "value; Excel takes a text that starts with =, +, - or @ for a formula.",
+                    name,
+                )
+            if cell is not EMPTY_CELL and cell.value is None and cell.data_type == "n":
+                valueless[cell.coordinate] = name
+        yield [texts[index] for index in positions.values()]
     if valueless:
         _refuse_uncalculated_formulas(source, sheet.title, valueless, place)
-    return frame
 
 
 def _refuse_uncalculated_formulas(
