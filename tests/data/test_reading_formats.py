@@ -12,7 +12,7 @@ from biastrace.core import limits
 from biastrace.core.errors import UserError
 from biastrace.data.reading.options import ReadOptions
 from biastrace.data.reading.table import read_columns
-from biastrace.data.reading.terms import read_terms
+from biastrace.data.terms import read_terms
 
 TYPED = pd.DataFrame(
     {

@@ -8,7 +8,7 @@ import pandas as pd
 from biastrace.core.errors import about
 from biastrace.data.reading.options import DETECT_ALL, ReadOptions, keys_as_options
 from biastrace.data.reading.table import read_columns
-from biastrace.data.reading.terms import read_terms
+from biastrace.data.terms import read_terms
 from biastrace.evaluation.audit import Audit
 from biastrace.evaluation.outside_predictions import Predictions, audit_predictions
 

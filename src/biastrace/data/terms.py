@@ -1,4 +1,4 @@
-"""Finding terms in texts: whole words, in any case and Unicode form."""
+"""Lists of terms, and finding them in texts: whole words, in any case and Unicode form."""
 
 import re
 import unicodedata
@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from biastrace.core.errors import UserError
 from biastrace.data.fetching import locate, read_options
-from biastrace.data.reading.terms import read_terms
+from biastrace.data.reading.decoding import as_utf8, lines_of
+from biastrace.data.reading.options import DETECT_ALL, ReadOptions
+from biastrace.data.reading.source import load_source
 from biastrace.settings.terms import Terms
 
 # `\w` leaves out combining marks, which would cut a word at a decomposed accent or a vowel sign.
@@ -79,6 +81,18 @@ class TermMatcher:
             for span in self.find(text):
                 table[row, column[span.text]] = True
         return table
+
+
+def read_terms(path: Path, options: ReadOptions = DETECT_ALL) -> list[str]:
+    """The terms in file order, without outer spaces and blank lines."""
+    text = as_utf8(load_source(path, options))
+    # A term pasted from a web page or PDF with a no-break space would match no text.
+    terms = [term for line in lines_of(text) if (term := line.replace("\xa0", " ").strip())]
+    # A spreadsheet may save each cell in quotes.
+    terms = [quoted[1] if (quoted := re.fullmatch(r'"([^"]+)"', term)) else term for term in terms]
+    if not terms:
+        raise UserError(f"{text.name} has no terms. Write one term on each line.")
+    return terms
 
 
 def load_terms(terms: Terms, downloads: Path) -> list[str]:

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -18,13 +17,6 @@ DATA_SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet
 _DOCUMENTATION_STEMS = {"readme", "license", "licence", "dataset_info", "dataset_infos"}
 _SHARD_NUMBER = re.compile(r"[-_]?\d+-of-\d+")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
-
-
-@dataclass(frozen=True)
-class SplitParts:
-    by_split: dict[str, list[str]]
-    doubtful: list[str]
-    """Named after a split, but not as the others are, such as test_rationales beside test."""
 
 
 def is_data_file(name: str) -> bool:
@@ -53,8 +45,11 @@ def needs_datasets_library(folder: Path) -> bool:
     )
 
 
-def split_parts(names: Iterable[str]) -> SplitParts:
-    """Of files, zip members or sheets: the largest set whose names differ only in their split."""
+def split_parts(names: Iterable[str]) -> tuple[dict[str, list[str]], list[str]]:
+    """Of files, zip members or sheets: the largest set whose names differ only in their split.
+
+    Also the doubtful ones, named after a split but unlike those, such as test_extra beside test.
+    """
     families: defaultdict[tuple[str, ...], dict[str, list[str]]] = defaultdict(dict)
     for name in names:
         path = PurePosixPath(_SHARD_NUMBER.sub("", name))
@@ -69,11 +64,11 @@ def split_parts(names: Iterable[str]) -> SplitParts:
             family = tuple(word for word in words if word not in SPLIT_NAMES)
             families[family].setdefault(splits[0], []).append(name)
     if not families:
-        return SplitParts({}, [])
+        return {}, []
     best = families.pop(max(families, key=lambda family: (len(families[family]), -len(family))))
     others = [name for family in families.values() for part in family.values() for name in part]
     order = dict.fromkeys(SPLIT_NAMES.values())
-    return SplitParts({split: best[split] for split in order if split in best}, others)
+    return {split: best[split] for split in order if split in best}, others
 
 
 def expand_folder(data: Any) -> Any:
@@ -91,15 +86,15 @@ def expand_folder(data: Any) -> Any:
     names = data_files(folder)
     if len(names) == 1:
         return {**rest, "path": str(folder / names[0])}
-    parts = split_parts(names)
+    by_split, doubtful = split_parts(names)
     if not names:
         raise ValueError(f"the folder {path} holds no data file. Give the path of a file.")
-    if parts.doubtful or "train" not in parts.by_split:
+    if doubtful or "train" not in by_split:
         raise ValueError(
-            f"it is unclear which files in {path} to read: {listing(parts.doubtful or names, 10)}. "
+            f"it is unclear which files in {path} to read: {listing(doubtful or names, 10)}. "
             "List the right ones under `path` or `splits`; `biastrace init` suggests them."
         )
-    files = {split: [str(folder / name) for name in part] for split, part in parts.by_split.items()}
+    files = {split: [str(folder / name) for name in part] for split, part in by_split.items()}
     if splits_anew or "test" not in files:
         return {**rest, "path": [file for part in files.values() for file in part]}
     return {**rest, "splits": files}

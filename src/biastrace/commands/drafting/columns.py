@@ -58,11 +58,9 @@ class Column:
 
     @property
     def is_share(self) -> bool:
-        return (
-            self.is_continuous
-            and self.numbers is not None
-            and self.numbers.between(0, 1).all().item()
-        )
+        if self.numbers is None:
+            return False
+        return self.is_continuous and bool(self.numbers.between(0, 1).all())
 
     @property
     def is_identifier(self) -> bool:
@@ -70,8 +68,10 @@ class Column:
         return bool(parts) and (parts[-1] in vocabulary.IDENTIFIER or parts[0] in ("id", "unnamed"))
 
     @property
-    def is_split(self) -> bool:
-        return self.is_categorical and all(match_key(kind) in SPLIT_NAMES for kind in self.kinds)
+    def splits(self) -> set[str]:
+        """Empty unless every value names a split."""
+        keys = set(map(match_key, self.kinds)) if self.is_categorical else set()
+        return {SPLIT_NAMES[key] for key in keys} if keys.issubset(SPLIT_NAMES) else set()
 
     @property
     def group_rank(self) -> int | None:
@@ -122,7 +122,7 @@ def text_candidates(columns: list[Column]) -> list[Column]:
 
 def label_candidates(columns: list[Column]) -> list[Column]:
     def fits(column: Column) -> bool:
-        if column.is_identifier or column.is_split:
+        if column.is_identifier or column.splits:
             return False
         if column.is_continuous:
             return (
@@ -149,7 +149,7 @@ def group_candidates(columns: list[Column]) -> list[Column]:
     """Those with a `group_rank` come first. The others could be anything."""
 
     def fits(column: Column) -> bool:
-        if column.is_identifier or not column.is_categorical or column.is_split:
+        if column.is_identifier or not column.is_categorical or column.splits:
             return False
         most = MOST_GROUPS if column.numbers is None else _MOST_NUMBERED_GROUPS
         return not column.is_continuous and 2 <= len(column.kinds) <= most
@@ -158,15 +158,6 @@ def group_candidates(columns: list[Column]) -> list[Column]:
         filter(fits, columns),
         key=lambda column: (column.group_rank is None, column.group_rank or 0),
     )
-
-
-def split_column(columns: list[Column]) -> Column | None:
-    for column in columns:
-        if column.is_split and {"train", "test"} <= {
-            SPLIT_NAMES[match_key(kind)] for kind in column.kinds
-        }:
-            return column
-    return None
 
 
 def gives_label_away(groups: "pd.Series[str]", labels: "pd.Series[str]") -> bool:

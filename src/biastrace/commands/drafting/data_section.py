@@ -35,23 +35,25 @@ class Choices:
 
 def data_section(found: Parts, chosen: Choices) -> Block:
     first = next((part for part in found.parts if part.split == "train"), found.parts[0])
-    _require_chosen(first, chosen)
+    for name, reason in first.survey.unreadable.items():
+        if name_key(name) in map(name_key, chosen.names):
+            raise UserError(reason)
     header = list(first.table.columns)
-    places = WantedColumns(tuple(chosen.names), ()).positions(header, first.place.name)
+    places = WantedColumns(tuple(chosen.names)).find(header, first.name)
     table = pd.concat([_respelled(part, header) for part in found.parts], ignore_index=True)
-    columns = [Column(name, table[name]) for name in header]
-    given = {name: columns[place] for name, place in places.items()}
-    free = [column for index, column in enumerate(columns) if index not in places.values()]
+    given = {name: Column(header[place], table[header[place]]) for name, place in places.items()}
+    taken = {column.name for column in given.values()}
+    free = [Column(name, table[name]) for name in header if name not in taken]
 
     texts = [given[chosen.text]] if chosen.text is not None else guess.text_candidates(free)
     text = _first(texts, "text", first)
     # Rows without a text, such as a row of totals, are dropped and say nothing of the rest.
     has_text = text.values.notna()
-    free = [Column(column.name, column.values[has_text]) for column in _without(free, text)]
+    free = [Column(column.name, column.values[has_text]) for column in free if column is not text]
     given = {name: Column(column.name, column.values[has_text]) for name, column in given.items()}
     labels = [given[chosen.label]] if chosen.label is not None else guess.label_candidates(free)
     label = _first(labels, "label", first)
-    free = _without(free, label)
+    free = [column for column in free if column is not label]
 
     block = Block()
     has_splits = _set_source(block, found, text.name, label.name)
@@ -69,22 +71,11 @@ def data_section(found: Parts, chosen: Choices) -> Block:
     return block
 
 
-def _require_chosen(part: Part, chosen: Choices) -> None:
-    for name, reason in part.survey.unreadable.items():
-        if name_key(name) in map(name_key, chosen.names):
-            raise UserError(reason)
-    WantedColumns(tuple(chosen.names), ()).require(list(part.table.columns), part.place.name)
-
-
 def _respelled(part: Part, header: list[str]) -> pd.DataFrame:
     """The part's columns under the names in `header`; those that it lacks are empty."""
     spelling = {name_key(name): name for name in header}
     table = part.table.rename(columns=lambda name: spelling.get(name_key(name), name))
     return table.reindex(columns=header).astype("str")
-
-
-def _without(columns: list[Column], taken: Column) -> list[Column]:
-    return [column for column in columns if column is not taken]
 
 
 def _first(candidates: list[Column], role: str, part: Part) -> Column:
@@ -95,12 +86,11 @@ def _first(candidates: list[Column], role: str, part: Part) -> Column:
         if name_key(name) in known and (rival is None or rival > known.index(name_key(name))):
             raise UserError(f"{reason} Or name another column with --{role}.")
     if not candidates:
-        single = " If another character separates them, name it with --delimiter."
+        advice = " If another character separates them, name it with --delimiter."
         raise UserError(
-            f"{part.place.name}: no column looks like the {role}. Name it with --{role}; the "
+            f"{part.name}: no column looks like the {role}. Name it with --{role}; the "
             f"columns are {listing(name[:60] for name in part.table.columns)}."
-            + single
-            * (len(part.table.columns) == 1)
+            f"{advice if len(part.table.columns) == 1 else ''}"
         )
     return candidates[0]
 
@@ -119,9 +109,8 @@ def _set_source(block: Block, found: Parts, text: str, label: str) -> bool:
         return bool(table[text].notna().any() and table[label].fillna("-1").ne("-1").any())
 
     parts = [part for part in found.parts if is_labelled(part)] or found.parts
-    for note in found.notes:
-        block.comment(note)
-    if unlabelled := [part.place.name for part in found.parts if all(part is not p for p in parts)]:
+    block.comment(found.note)
+    if unlabelled := [part.name for part in found.parts if all(part is not p for p in parts)]:
         block.comment(f"Left out, for lack of {text!r} or {label!r}: {listing(unlabelled)}.")
     if not all(part.survey.options.header for part in parts):
         block.comment(
@@ -213,11 +202,12 @@ def _set_guessed_group(block: Block, columns: list[Column], classes: "pd.Series[
 
 
 def _set_split(block: Block, columns: list[Column]) -> None:
-    if column := guess.split_column(columns):
-        block.set("split", column.name, "Guessed: this column names each row's split.")
-        return
     for column in columns:
-        if column.is_split or name_key(column.name) in vocabulary.SPLIT:
+        if {"train", "test"} <= column.splits:
+            block.set("split", column.name, "Guessed: this column names each row's split.")
+            return
+    for column in columns:
+        if column.splits or name_key(column.name) in vocabulary.SPLIT:
             block.comment(
                 f"Column {column.name!r} is not used: a split column holds train and test, "
                 "perhaps validation, and nothing else."

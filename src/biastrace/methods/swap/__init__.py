@@ -10,8 +10,7 @@ from pydantic import Field, model_validator
 
 from biastrace.core.errors import UserError, listing
 from biastrace.data.fetching import locate, read_options
-from biastrace.data.reading.terms import read_terms
-from biastrace.data.terms import Span, TermMatcher, fold
+from biastrace.data.terms import Span, TermMatcher, fold, read_terms
 from biastrace.methods.base import Context, Method
 from biastrace.methods.swap import english_gender
 from biastrace.settings.base import Section, Text
