@@ -21,7 +21,7 @@ from biastrace.analyses.head_map import measure as head_map
 from biastrace.analyses.removed_heads import column_of
 from biastrace.core.parquet import read_parquet, write_parquet
 from biastrace.core.runs import Run
-from biastrace.evaluation.tables.significance import bootstrap_methods
+from biastrace.evaluation.tables.comparisons import bootstrap_methods
 from biastrace.stats.classification import Codes
 from biastrace.workflow.shipped import PACKAGE, WORKFLOW
 from calibration.simulation import layer_distances

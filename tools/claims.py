@@ -69,7 +69,7 @@ def layer_peaks(tables: Tables) -> Iterator[Measure]:
     if "layers" not in tables:
         return
     for keys, part in tables["layers"].groupby(["model", "method"], sort=False):
-        distances, last = LayerDistances.of(part), int(part["layer"].max())
+        distances, last = LayerDistances(part), int(part["layer"].max())
         sides = [distances.variants == variant for variant in ("balanced", "imbalanced")]
         if not all(side.any() for side in sides):
             sides = [np.ones_like(side) for side in sides]

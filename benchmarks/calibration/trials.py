@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from biastrace.analyses.ablation.verdict import CORRELATION, amplitude_verdicts, gather_ablations
+from biastrace.analyses.ablation.verdict import CORRELATION, AblationEvidence, amplitude_verdicts
 from biastrace.analyses.head_map.verdict import head_verdicts, stability_verdicts
 from biastrace.analyses.layers.verdict import layer_verdicts
 from biastrace.analyses.removed_heads import Head, gap_drops, score_heads
@@ -158,7 +158,7 @@ def amplitude(rng: np.random.Generator, runs: Classifiers, swing: float) -> Iter
                 for head, (ease, share) in enumerate(zip(by_head, shares, strict=True))
             ]
         )
-    evidence = {ARM: gather_ablations(on.rows, by_seed)}
+    evidence = {ARM: AblationEvidence(on.rows, by_seed)}
     for row in amplitude_verdicts(evidence, simulation.composition(runs.design)):
         null = not swing and not (runs.gap and row.metric == CORRELATION)
         yield Outcome(row, null, row.metric == "trend_share", row.metric)

@@ -17,9 +17,8 @@ from biastrace.models.classifier import Classifier
 from biastrace.models.families import Shape
 from biastrace.models.packing import PackedBatch
 from biastrace.settings.training import Precision, Training
-from biastrace.training.examples import Examples
 from biastrace.training.loop import FineTuning
-from biastrace.training.loss import Objective
+from biastrace.training.loss import Examples, Objective
 from biastrace.training.resume import ResumeStore
 from speed.setting import DEVICE, THREADS, Setting
 from speed.turns import Turns

@@ -12,7 +12,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from biastrace.methods.base import Context, load_method
 from biastrace.methods.running.shallow_run import read_weights
-from biastrace.models.sentences import SentenceModel
+from biastrace.models.encoder import SentenceModel
 from biastrace.settings.training import Training
 
 

@@ -8,11 +8,11 @@ from transformers import AutoModel, AutoModelForMaskedLM, XLMRobertaTokenizer
 
 from biastrace.core.errors import UserError
 from biastrace.data.synthetic import invent_biographies
+from biastrace.models.attention import ReservedTokens
 from biastrace.models.classifier import Classifier
+from biastrace.models.encoder import SentenceModel
 from biastrace.models.pretrained import find_model
-from biastrace.models.reserved_tokens import ReservedTokens
 from biastrace.models.sampler import ContextSampler
-from biastrace.models.sentences import SentenceModel
 from biastrace.settings.sources import ModelSource
 from support import make_tiny_model
 

@@ -11,8 +11,7 @@ from biastrace.methods.base import load_method
 from biastrace.models import attention, flash
 from biastrace.models.classifier import Classifier
 from biastrace.settings.training import Training
-from biastrace.training.examples import Examples
-from biastrace.training.loss import accumulate_gradient
+from biastrace.training.loss import Examples, accumulate_gradient
 from biastrace.training.optimiser import Optimiser
 from support import make_tiny_model
 

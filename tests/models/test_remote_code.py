@@ -13,9 +13,9 @@ from transformers import AutoModelForSequenceClassification
 from biastrace.core.errors import UserError
 from biastrace.core.files import read_json, write_json
 from biastrace.models.classifier import Classifier
+from biastrace.models.encoder import SentenceModel
 from biastrace.models.explanation import explain_with
 from biastrace.models.pretrained import copy_model, find_model
-from biastrace.models.sentences import SentenceModel
 from biastrace.settings.sources import PIN, ModelSource
 
 OPTIONS = {"device": torch.device("cpu"), "max_length": 40, "precision": "fp32"}

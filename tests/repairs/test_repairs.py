@@ -17,8 +17,8 @@ from biastrace.methods.base import Context, load_method
 from biastrace.methods.erase.erasure import balanced_within_class, fit_erasures
 from biastrace.methods.repair.problem import Problem, Trial
 from biastrace.methods.repair.selection import Measured, Selection
+from biastrace.models.attention import RESERVED_KEY
 from biastrace.models.editing import classifier_inputs
-from biastrace.models.reserved_tokens import CONFIG_KEY
 from planted import train_planted_head
 from stock import stock_probabilities
 
@@ -85,7 +85,7 @@ def problem_of(classifier, rows):
     method = load_method({"kind": "erase", "base": "b"})
     return Problem(
         classifier=classifier,
-        selection=Selection.of(method, rows, Context(labels=classifier.labels)),
+        selection=Selection(method, rows, Context(labels=classifier.labels)),
         training=rows[rows["split"] == "train"],
         seed=0,
     )
@@ -210,7 +210,7 @@ def test_plain_transformers_give_the_same_predictions(planted, make, tmp_path, m
     # Only biastrace keeps the planted head's tokens from the other heads.
     shutil.copytree(checkpoint, stock := tmp_path / "stock")
     config = json.loads((stock / "config.json").read_text())
-    del config[CONFIG_KEY]
+    del config[RESERVED_KEY]
     (stock / "config.json").write_text(json.dumps(config))
     monkeypatch.setattr("biastrace.methods.repair.Repair.choose", lambda _, trials, __: trials[-1])
     renamed = dict(zip(base.labels, ["z", "a"], strict=True))

@@ -27,7 +27,7 @@ def distances(first, second):
 
 
 def attention(rows):
-    return AttentionRows.of(np.concatenate(rows), np.array([len(row) for row in rows]))
+    return AttentionRows(np.concatenate(rows), np.array([len(row) for row in rows]))
 
 
 def test_js_equals_scipy_squared():

@@ -6,6 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from biastrace.stats.fairness import GroupedRows
 
 
+def chance_gaps(rows, predicted):
+    return rows.gaps_of(rows.permuted(predicted)[..., 1:])
+
+
 def gaps(true, predicted, group, classes):
     rows = GroupedRows(true=np.array(true), group=np.array(group), classes=classes)
     return rows.gaps(np.array(predicted))
@@ -64,7 +68,7 @@ def test_two_of_three_groups_are_enough():
 @pytest.mark.parametrize("group", [[0, 0, 0, 0], [-1, -1, -1, -1], [0, 0, 1, 1]])
 def test_without_two_rates_everything_is_undefined(group):
     rows = GroupedRows(true=np.array([0, 0, 1, 1]), group=np.array(group), classes=2)
-    for found in (rows.gaps(np.array([0, 1, 1, 1])), rows.chance_gaps(np.array([0, 1, 1, 1]))):
+    for found in (rows.gaps(np.array([0, 1, 1, 1])), chance_gaps(rows, np.array([0, 1, 1, 1]))):
         assert np.isnan(found.mean_eo).all()
         assert np.isnan(found.gap_rms).all()
 
@@ -76,7 +80,7 @@ def test_rows_without_a_group_are_left_out():
     every = GroupedRows(true=true, group=group, classes=3)
     some = GroupedRows(true=true[known], group=group[known], classes=3)
     assert_array_equal(every.gaps(predicted).eo, some.gaps(predicted[known]).eo)
-    assert_array_equal(every.chance_gaps(predicted).eo, some.chance_gaps(predicted[known]).eo)
+    assert_array_equal(chance_gaps(every, predicted).eo, chance_gaps(some, predicted[known]).eo)
 
 
 @pytest.mark.parametrize("groups", [2, 3])
@@ -92,7 +96,7 @@ def test_chance_equals_a_plain_permutation_loop(groups):
                 np.ptp([(predicted[side & (permuted == g)] == label).mean() for g in range(groups)])
                 for side in (true == label, true != label)
             )
-    found = GroupedRows(true=true, group=group, classes=3).chance_gaps(predicted).eo
+    found = chance_gaps(GroupedRows(true=true, group=group, classes=3), predicted).eo
     standard_error = expected.std(0) * np.sqrt(1 / len(expected) + 1 / len(found))
     assert (abs(found.mean(0) - expected.mean(0)) < 4 * standard_error).all()
     assert_allclose(found.std(0), expected.std(0), rtol=0.15)
@@ -101,4 +105,4 @@ def test_chance_equals_a_plain_permutation_loop(groups):
 @pytest.mark.parametrize("groups", [2, 300])
 def test_a_perfect_classifier_has_no_gap_by_chance(groups):
     true, group = np.repeat([0, 1], groups), np.tile(np.arange(groups), 2)
-    assert not GroupedRows(true=true, group=group, classes=2).chance_gaps(true).eo.any()
+    assert not chance_gaps(GroupedRows(true=true, group=group, classes=2), true).eo.any()

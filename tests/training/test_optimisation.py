@@ -14,9 +14,8 @@ from biastrace.data.synthetic import invent_biographies
 from biastrace.methods.base import load_method
 from biastrace.models.classifier import Classifier
 from biastrace.settings.training import Training
-from biastrace.training.examples import Examples
 from biastrace.training.loop import FineTuning, learning_rate_factor
-from biastrace.training.loss import accumulate_gradient, validate
+from biastrace.training.loss import Examples, accumulate_gradient, validate
 from biastrace.training.resume import ResumeStore
 from support import make_tiny_model
 

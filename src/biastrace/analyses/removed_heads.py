@@ -11,9 +11,9 @@ from biastrace.core.runs import Run
 from biastrace.evaluation.composition import class_codes, grouped_rows
 from biastrace.evaluation.predictions import require_rows
 from biastrace.settings.base import Count, Section
-from biastrace.stats.change import Scores
 from biastrace.stats.classification import Codes, Floats
 from biastrace.stats.fairness import GroupedRows
+from biastrace.stats.scores import Scores
 
 SETS = ("validation", "test")
 LARGEST_F1_LOSS = 0.05
@@ -80,19 +80,20 @@ def _drops(base: Scores, scores: Scores) -> Floats:
 
 
 def gap_drops(rows: GroupedRows, base: Codes, without: Mapping[Head, Codes]) -> dict[Head, Floats]:
-    intact = Scores.of(rows, base)
-    return {head: _drops(intact, intact.changed_to(codes)) for head, codes in without.items()}
+    intact = Scores(rows, base)
+    return {head: _drops(intact, Scores(rows, codes, intact)) for head, codes in without.items()}
 
 
 def score_heads(rows: GroupedRows, base: Codes, without: Mapping[Head, Codes]) -> pd.DataFrame:
     """One run's part of the `head_map` table."""
-    intact, records = Scores.of(rows, base), []
-    for head, scores in zip(without, map(intact.changed_to, without.values()), strict=True):
+    intact, records = Scores(rows, base), []
+    for head, codes in without.items():
+        scores = Scores(rows, codes, near=intact)
         excess, eo = _drops(intact, scores)
         # On skewed data, F1 hardly notices a model that has stopped predicting the rare class.
         too_costly = scores.lead_over_guessing < intact.lead_over_guessing / 2
         too_costly |= intact.f1 - scores.f1 > LARGEST_F1_LOSS
         drops = intact.f1 - scores.f1, eo[0], excess[0], excess[1:].std()
-        records.append((*head, scores.f1, scores.eo[0], scores.chance, *drops, too_costly))
+        records.append((*head, scores.f1, scores.eo[0], scores.chance[0], *drops, too_costly))
     columns = ["f1_weighted", "eo", "eo_chance", "f1_drop", "eo_drop", "gap_drop", "gap_drop_se"]
     return pd.DataFrame(records, columns=["layer", "head", *columns, "wrecks"])

@@ -13,10 +13,11 @@ from biastrace.evaluation.tables.intervals import as_frame, intervals_of
 from biastrace.evaluation.tables.metrics import score_run
 from biastrace.evaluation.tables.term_auc import Subgroups
 from biastrace.evaluation.tables.verdicts import JSON_COLUMNS, flag_table, verdict_table
-from biastrace.evaluation.verdicts.evidence import RunDraws, ScoredSet, evidence_of
+from biastrace.evaluation.verdicts.evidence import ScoredSet, evidence_of
 from biastrace.evaluation.verdicts.flags import find_flags, flagged
 from biastrace.evaluation.verdicts.group_gap import gap_clause, group_gaps
 from biastrace.stats.classification import Codes, Floats
+from biastrace.stats.scores import Scores
 from biastrace.stats.term_auc import AUC_NAMES
 
 _UNNAMED = Arm("", "", "")
@@ -55,15 +56,15 @@ class Audit:
 
 def audit(on: ScoredSet, predicted: Codes | None, terms: TermScores | None = None) -> Audit:
     """Without `predicted`, the term AUCs alone."""
-    run = RunDraws(on, on.rows.true if predicted is None else predicted)
-    evidence = evidence_of([run], fixed=True)
+    run = Scores(on.rows, on.rows.true if predicted is None else predicted)
+    evidence = evidence_of(on, [(0, run)], fixed=True)
     classes: dict[str, Any] = {"label": on.labels, "rows": on.rows.support.sum(0)}
     metrics: dict[str, float] = {}
     flags = []
     if predicted is None:
         evidence.measures.clear()
     else:
-        metrics, by_class = score_run(run)
+        metrics, by_class = score_run(on, run)
         classes, flags = classes | by_class, list(find_flags({_UNNAMED: [evidence]}, {}))
     if terms:
         add_terms(evidence, [terms.scores], terms.subgroups)

@@ -11,8 +11,8 @@ from biastrace.core.errors import UserError, listing, suggest
 from biastrace.core.files import read_json
 from biastrace.data.labels import find_class
 from biastrace.data.spelling import match_key
-from biastrace.methods.untrained import Untrained
-from biastrace.models.weight_names import weight_names
+from biastrace.methods.base import Untrained
+from biastrace.models.pretrained import weight_names
 from biastrace.settings.base import Text
 from biastrace.settings.sources import model_files
 

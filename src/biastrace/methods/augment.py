@@ -4,6 +4,7 @@ After Dixon et al. 2018, as used by Nozza et al. 2019 and Lees et al. 2020.
 """
 
 import logging
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -85,13 +86,8 @@ def choose_negatives(
 
 
 class Augment(Method, Augmentation):
-    @property
-    def needs_positive(self) -> bool:
-        return True
-
-    @property
-    def relative_cost(self) -> float:
-        return 2.0
+    needs_positive: ClassVar[bool] = True
+    relative_cost: ClassVar[float] = 2.0
 
     def check(self, training: pd.DataFrame, context: Context) -> None:
         self.usable_texts(context)

@@ -177,6 +177,20 @@ class Method(Section):
         return self
 
 
+class Untrained(Method):
+    """Makes a checkpoint without training it."""
+
+    overridable: ClassVar[frozenset[str]] = frozenset()
+    """The keys that the method's own `train` may set."""
+
+    @model_validator(mode="after")
+    def _nothing_to_train(self) -> Self:
+        unused = [f"train.{key}" for key in sorted(self.train.keys() - self.overridable)]
+        if unused := unused + ["grid"] * bool(self.grid):
+            raise ValueError(f"{unused[0]} has no effect on a method of kind {self.kind}; drop it.")
+        return self
+
+
 def method_class(kind: str) -> type[Method]:
     found: type[Method] = pkgutil.resolve_name(f"biastrace.methods.{KINDS[kind]}")
     return found

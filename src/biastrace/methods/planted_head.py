@@ -56,7 +56,7 @@ class PlantedHead(Method):
         self._token_ids(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
 
     def prepare_model(self, classifier: Classifier, context: Context) -> None:
-        from biastrace.models.reserved_tokens import ReservedTokens
+        from biastrace.models.attention import ReservedTokens
 
         layer, head = self.heads[context.run_seed % len(self.heads)]
         token_ids = self._token_ids(classifier.tokenizer)

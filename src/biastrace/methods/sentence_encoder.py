@@ -88,7 +88,7 @@ class SentenceEncoder(Shallow):
 
     def _embed(self, texts: Sequence[str], settings: Training, context: Context) -> NDArray[Any]:
         from biastrace.models.device import claim_device, describe
-        from biastrace.models.sentences import SentenceModel
+        from biastrace.models.encoder import SentenceModel
 
         with claim_device(threads=context.threads, gpu_requested=context.gpu_requested) as device:
             model = SentenceModel.load(

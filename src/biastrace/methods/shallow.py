@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from pydantic import model_validator
+from scipy.special import softmax
 
 from biastrace.methods.base import Context, Method
 from biastrace.settings.training import Training
@@ -66,6 +67,5 @@ def class_probabilities(scores: NDArray[np.floating[Any]]) -> Floats:
     logits = scores.astype(np.float64)
     if logits.shape[1] == 1:
         logits = np.hstack([np.zeros_like(logits), logits])
-    exponentials = np.exp(logits - logits.max(1, keepdims=True))
-    shares: Floats = exponentials / exponentials.sum(1, keepdims=True)
+    shares: Floats = softmax(logits, axis=1)
     return shares

@@ -4,7 +4,7 @@ The model sees a batch as a single sequence, so its linear layers work on real t
 Only here do the texts get their own rows back, and only here are weights read or heads removed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,13 +18,31 @@ from biastrace.models.dropout import attention_dropout
 from biastrace.models.entropy import EntropyMeter
 from biastrace.models.flash import can_flash, flash_attention
 from biastrace.models.packing import PackedBatch
-from biastrace.models.reserved_tokens import ReservedTokens
 
 IMPLEMENTATION = "biastrace"
 """The name under which transformers knows `packed_attention`."""
+RESERVED_KEY = "biastrace_reserved_tokens"
 
 AttentionObserver = Callable[[int, Tensor], None]
 """Called with the layer, from 1, and its [B, heads, L, L] float32 weights before dropout."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReservedTokens:
+    """Tokens that one head alone may attend to. In a text with any, it attends to nothing else."""
+
+    token_ids: Sequence[int]
+    layer: int  # from 1
+    head: int  # from 1
+
+    def hidden_keys(self, tokens: Tensor, real: Tensor, layer: int, heads: int) -> Tensor:
+        """From [b, L] tokens to [b, heads, 1, L]: true where a head of `layer` must not look."""
+        reserved = torch.isin(tokens, tokens.new_tensor(self.token_ids)) & real
+        hidden = reserved[:, None, None, :].repeat(1, heads, 1, 1)
+        if layer == self.layer:
+            # Left free, a pretrained head may look elsewhere so firmly that it never finds them.
+            hidden[:, self.head - 1, 0] = ~reserved & reserved.any(1, keepdim=True)
+        return hidden
 
 
 @dataclass(kw_only=True)

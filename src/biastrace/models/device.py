@@ -1,6 +1,8 @@
 """Which device a job runs on, and in which precision."""
 
+import ctypes
 import os
+import platform
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -14,11 +16,11 @@ from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from biastrace.core.errors import UserError
-from biastrace.models.allocator import keep_freed_memory
 from biastrace.settings.training import Precision
 
 # Narrower models spend more on casts than a CPU's bf16 instructions save.
 _NARROWEST_FOR_CPU_BF16 = 512
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 @contextmanager
@@ -32,7 +34,7 @@ def claim_device(*, threads: int, gpu_requested: bool) -> Iterator[torch.device]
                 "node. Check the partition in the profile and that PyTorch is a CUDA build, or "
                 "set BIASTRACE_ALLOW_CPU=1 to run on the CPU."
             )
-        keep_freed_memory()
+        _keep_freed_memory()
         yield torch.device("cpu")
     elif gpu_requested and "SLURM_JOB_ID" in os.environ:
         yield torch.device("cuda", 0)
@@ -44,6 +46,14 @@ def claim_device(*, threads: int, gpu_requested: bool) -> Iterator[torch.device]
         with first_free(cards, Path(tempfile.gettempdir())) as index:
             torch.cuda.set_device(index)
             yield torch.device("cuda", index)
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns large blocks to the system, so each step would fault its pages in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Writing the hidden states and attention of the dumped rows, one batch and layer at a time."""
 
 import logging
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -38,11 +37,7 @@ def write_dumps(
     ):
         for indices, batch in classifier.batches(tokens):
             row_ids = rows["row_id"].to_numpy()[indices]
-            classifier.logits(
-                batch,
-                on_hidden=partial(_write_hidden, hidden_writer, row_ids, batch),
-                on_attention=partial(_write_attention, attention_writer, row_ids, batch),
-            )
+            _write_batch(classifier, batch, row_ids, hidden_writer, attention_writer)
 
 
 def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
@@ -51,37 +46,27 @@ def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
     )
 
 
-def _write_hidden(
-    writer: pq.ParquetWriter,
-    row_ids: NDArray[np.int64],
+def _write_batch(
+    classifier: Classifier,
     batch: PackedBatch,
-    layer: int,
-    states: Tensor,
-) -> None:
-    lengths = batch.lengths.cpu().numpy()
-    columns = [row_ids, np.full(len(row_ids), layer), lengths]
-    writer.write_table(
-        pa.table([*columns, _half_lists(states, lengths * states.shape[1])], schema=HIDDEN)
-    )
-
-
-def _write_attention(
-    writer: pq.ParquetWriter,
     row_ids: NDArray[np.int64],
-    batch: PackedBatch,
-    layer: int,
-    weights: Tensor,
+    hidden: pq.ParquetWriter,
+    attention: pq.ParquetWriter,
 ) -> None:
-    texts, heads = weights.shape[:2]
-    lengths = batch.lengths.cpu().numpy().repeat(heads)
-    real = weights.masked_select(batch.real[:, None, :, None] & batch.real[:, None, None, :])
-    columns = [
-        row_ids.repeat(heads),
-        np.full(texts * heads, layer),
-        np.tile(np.arange(1, heads + 1), texts),
-        lengths,
-    ]
-    writer.write_table(pa.table([*columns, _half_lists(real, lengths**2)], schema=ATTENTION))
+    texts, heads, lengths = len(row_ids), classifier.shape.heads, batch.lengths.cpu().numpy()
+
+    def write_hidden(layer: int, states: Tensor) -> None:
+        columns = [row_ids, np.full(texts, layer), lengths]
+        values = _half_lists(states, lengths * states.shape[1])
+        hidden.write_table(pa.table([*columns, values], schema=HIDDEN))
+
+    def write_attention(layer: int, weights: Tensor) -> None:
+        real = weights.masked_select(batch.real[:, None, :, None] & batch.real[:, None, None, :])
+        numbers, tokens = np.tile(np.arange(1, heads + 1), texts), lengths.repeat(heads)
+        columns = [row_ids.repeat(heads), np.full(texts * heads, layer), numbers, tokens]
+        attention.write_table(pa.table([*columns, _half_lists(real, tokens**2)], schema=ATTENTION))
+
+    classifier.logits(batch, on_hidden=write_hidden, on_attention=write_attention)
 
 
 def _half_lists(values: Tensor, sizes: NDArray[np.int64]) -> pa.ListArray:

@@ -2,22 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 import transformers
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
+from transformers import AutoModel
 
 from biastrace.core.errors import UserError
-from biastrace.models.attention import IMPLEMENTATION, Pass
+from biastrace.models.attention import IMPLEMENTATION, RESERVED_KEY, Pass, ReservedTokens
 from biastrace.models.device import resolve_precision
 from biastrace.models.dropout import replace_dropout
 from biastrace.models.families import family_of, shape_of
-from biastrace.models.loading import blaming_remote_code
-from biastrace.models.packing import PackedBatch, Tokens, by_length, pack
-from biastrace.models.reserved_tokens import CONFIG_KEY, ReservedTokens
+from biastrace.models.loading import blaming_remote_code, load_weights
+from biastrace.models.packing import PackedBatch, Tokens, by_length
 from biastrace.settings.training import Precision
 
 _TEXTS_PER_TOKENIZER_CALL = 4096
@@ -36,7 +38,7 @@ class Encoder:
         self.device: torch.device = model.device
         self.precision = resolve_precision(precision, self.device, self.shape.width)
         self._first_position = self.family.first_position(config)
-        self._reserved = ReservedTokens(**config[CONFIG_KEY]) if CONFIG_KEY in config else None
+        self._reserved = ReservedTokens(**config[RESERVED_KEY]) if RESERVED_KEY in config else None
         if config.get("auto_map"):
             with blaming_remote_code(model.name_or_path):
                 self._connect_and_compare()
@@ -73,7 +75,7 @@ class Encoder:
     def reserve(self, reserved: ReservedTokens) -> None:
         """Holds from now on, and whenever biastrace loads a copy saved later."""
         self._reserved = reserved
-        setattr(self.model.config, CONFIG_KEY, asdict(reserved))
+        setattr(self.model.config, RESERVED_KEY, asdict(reserved))
 
     def layer(self, number: int) -> nn.Module:
         """The embeddings for 0, and else that block."""
@@ -105,7 +107,7 @@ class Encoder:
     def pack(
         self, texts: Sequence[Tokens], positions: Sequence[NDArray[np.int64]] | None = None
     ) -> PackedBatch:
-        return pack(
+        return PackedBatch(
             texts, positions=positions, first_position=self._first_position, device=self.device
         )
 
@@ -143,3 +145,26 @@ class Encoder:
                 "A model's own code must attend through transformers' `AttentionInterface`."
             )
         return output
+
+
+class SentenceModel(Encoder):
+    """One without a head, for sentence embeddings."""
+
+    @classmethod
+    def load(
+        cls, folder: Path, *, device: torch.device, max_length: int, precision: Precision
+    ) -> Self:
+        model, tokenizer = load_weights(AutoModel, folder, may_be_new=lambda name: "pooler" in name)
+        return cls(model.to(device), tokenizer, max_length=max_length, precision=precision)
+
+    @torch.inference_mode()
+    def embed(
+        self, texts: Sequence[str], *, pooling: Literal["mean", "first"]
+    ) -> NDArray[np.float32]:
+        """Vectors of length 1."""
+        vectors = torch.empty(len(texts), self.shape.width)
+        for indices, batch in self.batches(self.encode(texts)):
+            states = self._run(Pass(batch=batch)).last_hidden_state[0].float()
+            pooled = batch.mean_by_text(states) if pooling == "mean" else states[batch.starts]
+            vectors[indices] = functional.normalize(pooled).cpu()
+        return vectors.numpy()

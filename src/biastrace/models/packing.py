@@ -1,7 +1,6 @@
 """Several texts as one sequence of real tokens."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -16,15 +15,29 @@ Tokens = NDArray[np.int32]
 TOKENS_PER_PASS = 2048
 
 
-@dataclass(frozen=True, kw_only=True)
 class PackedBatch:
     """T tokens of B texts, the longest of which has L."""
 
-    texts: Sequence[Tokens]
-    input_ids: Tensor  # [1, T]
-    position_ids: Tensor  # [1, T]
-    starts: Tensor  # [B], each text's first token
-    lengths: Tensor  # [B]
+    def __init__(
+        self,
+        texts: Sequence[Tokens],
+        *,
+        first_position: int,
+        device: torch.device,
+        positions: Sequence[NDArray[np.int64]] | None = None,
+    ) -> None:
+        """`positions`, counted from 0, are for texts with tokens left out."""
+        self.texts = texts
+        self._lengths = lengths = np.array([len(tokens) for tokens in texts])
+        starts = lengths.cumsum() - lengths
+        if positions is None:
+            places = np.arange(lengths.sum()) - starts.repeat(lengths)
+        else:
+            places = np.concatenate(positions)
+        self.input_ids = to_device(np.concatenate(texts).astype(np.int64), device)[None]  # [1, T]
+        self.position_ids = to_device(places + first_position, device)[None]  # [1, T]
+        self.starts = to_device(starts, device)  # [B], each text's first token
+        self.lengths = to_device(lengths, device)  # [B]
 
     @cached_property
     def longest(self) -> int:
@@ -37,15 +50,14 @@ class PackedBatch:
 
     @cached_property
     def in_one_bucket(self) -> Layout:
-        return Layout(_lengths(self.texts), [np.arange(len(self.texts))], self.starts.device)
+        return Layout(self._lengths, [np.arange(len(self.texts))], self.starts.device)
 
     @cached_property
     def by_like_length(self) -> Layout:
         if not self.starts.is_cpu:
             # On a GPU, more calls cost more than gaps do.
             return self.in_one_bucket
-        lengths = _lengths(self.texts)
-        return Layout(lengths, list(of_like_length(lengths)), self.starts.device)
+        return Layout(self._lengths, list(of_like_length(self._lengths)), self.starts.device)
 
     @property
     def real(self) -> Tensor:
@@ -56,33 +68,6 @@ class PackedBatch:
         """[T, width] to [B, width]."""
         by_text = self.in_one_bucket.buckets[0].by_text(packed)
         return (by_text * self.real[..., None]).sum(1) / self.lengths[:, None]
-
-
-def pack(
-    texts: Sequence[Tokens],
-    *,
-    first_position: int,
-    device: torch.device,
-    positions: Sequence[NDArray[np.int64]] | None = None,
-) -> PackedBatch:
-    """`positions`, counted from 0, are for texts with tokens left out."""
-    lengths = _lengths(texts)
-    starts = lengths.cumsum() - lengths
-    if positions is None:
-        places = np.arange(lengths.sum()) - starts.repeat(lengths)
-    else:
-        places = np.concatenate(positions)
-    return PackedBatch(
-        texts=texts,
-        input_ids=to_device(np.concatenate(texts).astype(np.int64), device)[None],
-        position_ids=to_device(places + first_position, device)[None],
-        starts=to_device(starts, device),
-        lengths=to_device(lengths, device),
-    )
-
-
-def _lengths(texts: Sequence[Tokens]) -> NDArray[np.int64]:
-    return np.array([len(tokens) for tokens in texts])
 
 
 def by_length(texts: Sequence[Tokens], budget: int = TOKENS_PER_PASS) -> Iterator[list[int]]:

@@ -1,13 +1,22 @@
-"""The predictions of one run."""
+"""What every model offers, whatever runs it: scores for texts, saved as a run's predictions."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
 from biastrace.core.parquet import write_parquet
-from biastrace.models.predictor import Predictor
+from biastrace.stats.classification import Floats
+
+
+class Predictor(Protocol):
+    @property
+    def labels(self) -> Sequence[str]: ...
+
+    def scores(self, texts: Sequence[str]) -> Floats:
+        """[text, class] probabilities, with the classes in the order of `labels`."""
 
 
 def write_predictions(predictor: Predictor, rows: pd.DataFrame, outputs: Sequence[Path]) -> None:

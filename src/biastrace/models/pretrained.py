@@ -1,6 +1,7 @@
-"""Finding a pretrained model, and keeping a copy that jobs can read offline."""
+"""Finding and inspecting a pretrained model, and keeping a copy that jobs can read offline."""
 
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from biastrace.core.errors import UserError
@@ -45,6 +46,27 @@ def read_shape(folder: Path, name: str) -> Shape:
             f"The model {name} has no complete config.json in {folder}. "
             "Name a folder written by `save_pretrained`, or a model on the hub."
         ) from error
+
+
+def weight_names(files: Iterable[Path]) -> list[str]:
+    """Which weights a model has, without loading them."""
+    names: list[str] = []
+    for file in files:
+        try:
+            if file.suffix == ".safetensors":
+                from safetensors import safe_open
+
+                with safe_open(file, "numpy") as weights:
+                    names += weights.keys()
+            elif file.suffix == ".bin":
+                import torch
+
+                names += torch.load(file, map_location="meta", weights_only=True)
+        except Exception as error:  # both libraries raise many kinds for a damaged file
+            raise UserError(
+                f"{file} cannot be read as weights. If the folder was cloned, run `git lfs pull`."
+            ) from error
+    return names
 
 
 def copy_model(source: ModelSource, target: Path) -> None:

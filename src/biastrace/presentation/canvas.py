@@ -37,6 +37,7 @@ class Drawing(NamedTuple):
     reading: str
     """How to read the figure."""
     figure: Figure
+    """It gets its title, and a legend of its labels, when it is saved."""
     name: str = ""
     """How the names of its files begin, if not with the section."""
 
@@ -80,13 +81,16 @@ def legend_name(name: str) -> str:
 
 
 def add_legend(figure: Figure) -> None:
+    """One below all panels, unless nothing is labelled or a panel has a legend already."""
     entries: dict[str, Any] = {}
     for axis in figure.axes:
         handles, labels = axis.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
+    if not entries or any(axis.get_legend() for axis in figure.axes):
+        return
     names = sorted(entries, key=lambda name: name == "by chance")
     # In inches, at the legend's font size.
-    widest = 0.6 + 0.075 * max(map(len, names), default=0)
+    widest = 0.6 + 0.075 * max(map(len, names))
     columns = max(1, min(4, len(names), int(figure.get_figwidth() / widest)))
     place: Any = "outside lower center"
     figure.legend([entries[name] for name in names], names, loc=place, ncols=columns)

@@ -1,4 +1,4 @@
-"""Panels with a line for each class, group or term, and marks for means with their intervals."""
+"""Means with their intervals: a line for each class, group or term, or a curve over layers."""
 
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -11,6 +11,11 @@ from matplotlib.figure import Figure
 from biastrace.presentation.canvas import panels, shorten
 
 INTERVALS = "Marks are means over seeds, and lines their 95% intervals over seeds and test rows."
+DISTANCE_TITLES = {
+    "js": "JS divergence of attention (bits)",
+    "svcca": "SVCCA distance of hidden states",
+    "cka": "1 − CKA of hidden states",
+}
 
 
 def row_panels(count: int, names: Collection[str], series: int = 1) -> tuple[Figure, list[Axes]]:
@@ -49,3 +54,19 @@ def of_classes(intervals: pd.DataFrame, metric: str, labels: Iterable[str]) -> p
     """One arm's rows for each of `labels`, blank where undefined."""
     rows = intervals[(intervals["metric"] == metric) & intervals["label"].notna()]
     return rows.set_index("label").reindex(list(labels))
+
+
+def curve(axis: Axes, table: pd.DataFrame, column: str, offset: float = 0.0, **style: Any) -> None:
+    """`table` has `layer`, `column`, and that with `_low` and `_high`."""
+    places = table["layer"] + offset
+    axis.vlines(places, table[f"{column}_low"], table[f"{column}_high"], color=style["color"], lw=1)
+    axis.plot(places, table[column], markersize=3.5, linewidth=1.2, **style)
+
+
+def name_layers(axis: Axes, first: int, last: int) -> None:
+    axis.set_xticks(layer_ticks(first, last))
+    axis.set(xlim=(first - 0.5, last + 0.5), xlabel="layer")
+
+
+def layer_ticks(first: int, last: int) -> range:
+    return range(first, last + 1, 1 + (last - first) // 14)

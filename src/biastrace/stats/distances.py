@@ -15,21 +15,15 @@ _SMALLEST_VARIANCE = 1e-12
 AnyFloats = NDArray[np.floating[Any]]
 
 
-@dataclass(frozen=True)
 class AttentionRows:
     """Attention rows of different lengths, laid end to end."""
 
-    weights: NDArray[np.float32]
-    starts: NDArray[np.int64]
-    entropy: NDArray[np.float64]
-
-    @classmethod
-    def of(cls, weights: AnyFloats, lengths: NDArray[np.int64]) -> Self:
+    def __init__(self, weights: AnyFloats, lengths: NDArray[np.int64]) -> None:
         """Each row is scaled to sum to 1, which half precision does not preserve."""
-        starts = lengths.cumsum() - lengths
-        scaled = weights.astype(np.float32)
-        scaled /= np.add.reduceat(scaled, starts).repeat(lengths)
-        return cls(scaled, starts, _row_entropy(scaled, starts))
+        self.starts = lengths.cumsum() - lengths
+        self.weights = weights.astype(np.float32)
+        self.weights /= np.add.reduceat(self.weights, self.starts).repeat(lengths)
+        self.entropy = _row_entropy(self.weights, self.starts)
 
 
 def js_divergence(first: AttentionRows, second: AttentionRows) -> NDArray[np.float64]:

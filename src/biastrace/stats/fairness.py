@@ -54,10 +54,6 @@ class GroupedRows(RowDraws):
         found = self.gaps_of(self.observed(predicted))
         return Gaps(found.tpr_gap[0], found.fpr_gap[0])
 
-    def chance_gaps(self, predicted: Codes) -> Gaps:
-        """[permutation, class] gaps, with groups permuted within each true class."""
-        return self.gaps_of(self.permuted(predicted)[..., 1:])
-
     @cached_property
     def trials(self) -> Counts:
         """[group, kind, class, 1]: the rows that could be a miss, and a false alarm."""

@@ -5,8 +5,6 @@ compared only with other seeds' ranks on the test rows. Ranks are weighted towar
 scores), since a model has many heads and the question is about the first few.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.stats import rankdata
 
@@ -18,15 +16,11 @@ _PERMUTATIONS = 1000
 _REDRAWS = 200
 
 
-@dataclass(frozen=True)
-class Agreement:
-    correlation: float
-    spread: Spread
-    p_value: float
+def head_agreement(validation: Floats, test: Floats) -> tuple[float, Spread, float]:
+    """The correlation between seeds, its spread and its p-value.
 
-
-def head_agreement(validation: Floats, test: Floats) -> Agreement:
-    """From [seed, head] effects in units of their standard error, for three seeds or more."""
+    From [seed, head] effects in units of their standard error, for three seeds or more.
+    """
     rng, (seeds, heads) = random_stream("agreement"), test.shape
     effects = np.stack([validation, test])
     scores = _top_weighted(effects)
@@ -40,12 +34,10 @@ def head_agreement(validation: Floats, test: Floats) -> Agreement:
     noises = rng.standard_normal((_REDRAWS, 2, 1, heads))
     redrawn = [_between_seeds(_top_weighted(effects + noise)) for noise in noises]
     left_out = [_between_seeds(np.delete(scores, seed, 1)) for seed in range(seeds)]
-    spread = Spread(
-        float(np.var(redrawn)),
-        [SeedPart(seeds, (seeds - 1) * float(np.var(left_out)))],
-    )
+    of_seeds = SeedPart(seeds, (seeds - 1) * float(np.var(left_out)))
+    spread = Spread(float(np.var(redrawn)), [of_seeds])
     by_interval = spread.p_value(observed) / 2 if observed > 0 else 1.0
-    return Agreement(observed, spread, max(float(by_permutation), by_interval))
+    return observed, spread, max(float(by_permutation), by_interval)
 
 
 def _top_weighted(effects: Floats) -> Floats:

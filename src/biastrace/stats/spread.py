@@ -57,7 +57,12 @@ class Spread:
 
     def margin(self, level: float = LEVEL) -> float:
         """Half the width of the two-sided interval."""
-        return float(np.sqrt(sum(self._squares(level))))
+        normal = ndtri(level / 2) ** 2
+        variance = normal * np.maximum(0.0, self.rows - sum(part.from_rows for part in self.parts))
+        for part in self.parts:
+            student = stdtrit(part.seeds - 1, level / 2) ** 2
+            variance += np.maximum(student * part.variance, normal * part.from_rows)
+        return float(np.sqrt(variance))
 
     def interval(
         self, estimate: float, within: tuple[float, float] = (-np.inf, np.inf)
@@ -88,11 +93,3 @@ class Spread:
             from_seeds = max(0.0, part.variance - part.from_rows) * part.seeds / count
             parts.append(SeedPart(count, from_seeds + luck, luck))
         return type(self)(shared + sum(part.from_rows for part in parts), parts)
-
-    def _squares(self, level: float) -> list[float]:
-        normal = ndtri(level / 2) ** 2
-        shared = np.maximum(0.0, self.rows - sum(part.from_rows for part in self.parts))
-        return [normal * shared] + [
-            np.maximum(stdtrit(p.seeds - 1, level / 2) ** 2 * p.variance, normal * p.from_rows)
-            for p in self.parts
-        ]

@@ -100,7 +100,7 @@ def check_data(study: Study) -> DataCheck:
     reported["the test split"] = rows.table[rows.table["split"] == "test"]
     for name, repair in study.repairs.items():
         with about(f"methods.{name}"):
-            Selection.of(repair, rows.table, context).require_unreported(reported)
+            Selection(repair, rows.table, context).require_unreported(reported)
     return DataCheck(rows, test_sets)
 
 

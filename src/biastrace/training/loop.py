@@ -18,8 +18,7 @@ from biastrace.core.errors import UserError
 from biastrace.core.seeds import derive_seed, random_stream
 from biastrace.models.classifier import Classifier
 from biastrace.settings.training import Training
-from biastrace.training.examples import Examples
-from biastrace.training.loss import Objective, accumulate_gradient, validate
+from biastrace.training.loss import Examples, Objective, accumulate_gradient, validate
 from biastrace.training.optimiser import Optimiser
 from biastrace.training.resume import ResumeStore
 

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from biastrace.evaluation.arms import ARM_COLUMNS
-from biastrace.presentation.canvas import Drawing, add_legend, dodge, look, panels, shorten
+from biastrace.presentation.canvas import Drawing, dodge, look, panels, shorten
 from biastrace.presentation.intervals import INTERVALS, chance_marks, marks, of_classes, row_panels
 from biastrace.presentation.tables import Tables, classes_by_ratio, defined_scores, groups_of
 
@@ -49,7 +49,6 @@ def _heads(tables: Tables) -> Iterator[Drawing]:
         dots = {"color": look(1)["color"], "ms": 3, "label": "one head removed"}
         axes[-1].plot(means.to_numpy().ravel(), places, ".", **dots)
         axes[-1].set(title=f"{column.upper()} beside the intact model's")
-        add_legend(figure)
         title = "Each head removed from every layer"
         yield Drawing("heads", key, title, _HEADS_READING, figure, name="ablation")
 
@@ -77,7 +76,6 @@ def _amplitudes(tables: Tables) -> Iterator[Drawing]:
         by_share.set(xlabel="log(1 + class share)", ylabel="log(1 + amplitude of EO)")
         by_ratio.set(xlabel="ratio of smallest to largest group")
         by_share.set_ylim(bottom=0)
-        add_legend(figure)
         title = "Amplitude against class share and ratio"
         yield Drawing("amplitude", [method], title, _AMPLITUDE_READING, figure)
 

@@ -9,6 +9,7 @@ from biastrace.core.runs import RUN_COLUMNS
 from biastrace.data.sampling import sample_of_split
 from biastrace.evaluation.composition import class_composition
 from biastrace.stats.classification import class_f1, confusion, defined_mean
+from biastrace.stats.scores import Scores
 
 
 def predict_without_each_head(given: MeasureInput) -> pd.DataFrame:
@@ -30,9 +31,9 @@ def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
     rows = predictions.rows
     for run in files:
         heads = predictions.read(run)
-        first = rows.permuted(heads[0])
+        first = Scores(rows, heads[0])
         for head, predicted in enumerate(heads, 1):
-            draws = rows.gaps_of(first + rows.permuted(predicted, since=heads[0])).eo
+            draws = rows.gaps_of(Scores(rows, predicted, near=first).permuted).eo
             scores = {
                 "f1": class_f1(confusion(true=rows.true, predicted=predicted, classes=len(labels))),
                 "eo": draws[0],

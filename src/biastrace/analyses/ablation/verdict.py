@@ -18,9 +18,9 @@ from biastrace.evaluation.verdicts.effects import Measure
 from biastrace.evaluation.verdicts.wording import amount, rounded, shortfall
 from biastrace.presentation.questions import Line, Question, each_line
 from biastrace.presentation.tables import groups_of
-from biastrace.stats.change import Scores
 from biastrace.stats.classification import Codes, Floats, defined_mean
 from biastrace.stats.fairness import GroupedRows
+from biastrace.stats.scores import Scores
 from biastrace.stats.spread import Spread
 
 CORRELATION = "f1_eo_correlation"
@@ -68,20 +68,27 @@ class Draws:
         return type(self)(*(np.nan_to_num(draws) @ weights for draws in vars(self).values()))
 
 
-@dataclass(frozen=True, kw_only=True)
 class AblationEvidence:
-    amplitude: Draws
-    correlation: Draws | None
-    """Of weighted F1 with EO over the removed heads."""
-    rows: int
-    heads: int
-    thinnest: Floats
-    """The rows of each class's smallest group."""
-
-    @property
-    def defined(self) -> Floats:
+    def __init__(self, rows: GroupedRows, by_seed: Iterable[Sequence[Codes]]) -> None:
+        """From each seed's predictions without each head."""
+        amplitudes, correlations = [], []
+        for heads in by_seed:
+            first = Scores(rows, heads[0])
+            eo, f1 = [], []
+            for scores in [first, *(Scores(rows, other, near=first) for other in heads[1:])]:
+                eo.append([rows.gaps_of(scores.permuted).eo, rows.gaps_of(scores.resampled).eo])
+                resampled = rows.measures_of(scores.resampled)["f1_weighted"]
+                f1.append([np.full_like(resampled, resampled[0]), resampled])
+            amplitudes.append(np.ptp(eo, axis=0))
+            correlations.append(_correlation(np.array(f1), defined_mean(np.array(eo))))
+        self.rows, self.heads = len(rows.true), len(heads)
+        self.amplitude = Draws(*np.stack(amplitudes, 1))
+        self.correlation = Draws(*np.stack(correlations, 1))
+        """Of weighted F1 with EO over the removed heads."""
+        self.thinnest = np.where(rows.support[:-1] > 0, rows.support[:-1], self.rows).min(0)
+        """The rows of each class's smallest group."""
+        self.defined: Floats = np.isfinite(self.amplitude.permuted[0, 0]).astype(float)
         """1 for each class that has an amplitude."""
-        return np.asarray(np.isfinite(self.amplitude.permuted[0, 0]), float)
 
     def measures(self) -> dict[str, Floats]:
         """Means over classes, each [seed, 1 + draw]."""
@@ -103,7 +110,7 @@ def judge(given: VerdictInput) -> Judgement:
         return Judgement([])
     composition = class_composition(given.rows)
     evidence = {
-        arm: gather_ablations(predictions.rows, map(predictions.read, runs))
+        arm: AblationEvidence(predictions.rows, map(predictions.read, runs))
         for arm, runs in by_arm(given.measurements).items()
     }
     return Judgement(
@@ -111,28 +118,6 @@ def judge(given: VerdictInput) -> Judgement:
         intervals={arm: one.intervals(list(composition.index)) for arm, one in evidence.items()},
         # A range over more heads is wider by itself.
         measures={arm: (one.measures(), one.heads) for arm, one in evidence.items()},
-    )
-
-
-def gather_ablations(rows: GroupedRows, by_seed: Iterable[Sequence[Codes]]) -> AblationEvidence:
-    """From each seed's predictions without each head."""
-    amplitudes, correlations = [], []
-    for heads in by_seed:
-        first = Scores.of(rows, heads[0])
-        eo, f1 = [], []
-        for scores in [first, *map(first.changed_to, heads[1:])]:
-            eo.append([rows.gaps_of(scores.permuted).eo, rows.gaps_of(scores.resampled).eo])
-            resampled = rows.measures_of(scores.resampled)["f1_weighted"]
-            f1.append([np.full_like(resampled, resampled[0]), resampled])
-        amplitudes.append(np.ptp(eo, axis=0))
-        correlations.append(_correlation(np.array(f1), defined_mean(np.array(eo))))
-    correlation = Draws(*np.stack(correlations, 1))
-    return AblationEvidence(
-        amplitude=Draws(*np.stack(amplitudes, 1)),
-        correlation=correlation if len(heads) >= _FEWEST_POINTS else None,
-        rows=len(rows.true),
-        heads=len(heads),
-        thinnest=np.where(rows.support[:-1] > 0, rows.support[:-1], len(rows.true)).min(0),
     )
 
 
@@ -165,7 +150,8 @@ def _tests(arm: Arm, evidence: AblationEvidence, composition: pd.DataFrame) -> I
         by_interval = spread.p_value(excess) / 2 if excess > 0 else 1.0
         row = replace(row, chance=0.0, p_value=max(_share_as_large(shuffled), by_interval))
         yield row.measured(excess, spread, (-2, 2)).with_needs(spread, evidence.rows)
-    if draws := evidence.correlation:
+    if evidence.heads >= _FEWEST_POINTS:
+        draws = evidence.correlation
         excess, spread, shuffled = draws.above_chance()
         p_value = max(_share_as_large(abs(shuffled)), spread.p_value(excess))
         row = Verdict.about("amplitude", arm, set="test", metric=CORRELATION, chance=draws.chance)

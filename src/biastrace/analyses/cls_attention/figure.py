@@ -6,18 +6,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from biastrace.evaluation.arms import ARM_COLUMNS
-from biastrace.presentation.by_layer import curve, name_layers
-from biastrace.presentation.canvas import (
-    GREY,
-    Drawing,
-    add_legend,
-    dodge,
-    legend_name,
-    look,
-    panels,
-    shorten,
-)
-from biastrace.presentation.intervals import name_rows
+from biastrace.presentation.canvas import GREY, Drawing, dodge, legend_name, look, panels, shorten
+from biastrace.presentation.intervals import curve, name_layers, name_rows
 from biastrace.presentation.tables import Tables, groups_of
 
 _MOST_GROUPS = 6
@@ -58,7 +48,6 @@ def draw(tables: Tables) -> Iterator[Drawing]:
             if plot is _given and shown["word"].nunique() > _MOST_GIVEN_WORDS:
                 note += f" The first {_MOST_GIVEN_WORDS} words are drawn; the table has all."
             figure = plot(shown, groups)
-            add_legend(figure)
             yield Drawing("cls_attention", arm, title, reading + note, figure, name)
 
 

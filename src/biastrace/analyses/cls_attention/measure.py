@@ -14,7 +14,7 @@ from biastrace.core.runs import RUN_COLUMNS
 from biastrace.core.tables import stack
 from biastrace.data.sampling import sample_of_split
 from biastrace.data.terms import Span, TermMatcher, pieces_of
-from biastrace.evaluation.arms import ARM_COLUMNS, by_arm
+from biastrace.evaluation.arms import ARM_COLUMNS
 from biastrace.stats.classification import Floats
 from biastrace.stats.spread import LEVEL, Spread
 
@@ -85,17 +85,13 @@ def _over_texts(
 
 
 def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
-    by_run, asked, top = [], [], []
-    for runs in by_arm(given.runs).values():
-        measured = SummaryInput(runs=runs, rows=given.rows).labelled("cls_attention.parquet")
-        of_given = measured[measured["given"]]
-        by_run.append(of_given[[*RUN_COLUMNS, *_CELL, *_VALUES]])
-        asked.append(_over_seeds(of_given))
-        top.append(_top_words(measured[~measured["given"]]))
+    measured = given.labelled("cls_attention.parquet")
+    asked, others = measured[measured["given"]], measured[~measured["given"]]
+    variants = dict.fromkeys(run.variant for run in given.runs)
     return {
-        "cls_attention": stack(by_run),
-        "cls_attention_summary": stack(asked),
-        "cls_top_words": stack(top),
+        "cls_attention": asked[[*RUN_COLUMNS, *_CELL, *_VALUES]].reset_index(drop=True),
+        "cls_attention_summary": _over_seeds(asked),
+        "cls_top_words": stack(_top_words(others[others["variant"] == one]) for one in variants),
     }
 
 

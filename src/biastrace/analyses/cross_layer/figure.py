@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from biastrace.evaluation.arms import ARM_COLUMNS
-from biastrace.presentation.by_layer import DISTANCE_TITLES, curve, layer_ticks, name_layers
-from biastrace.presentation.canvas import GREY, Drawing, add_legend, look, panels
+from biastrace.presentation.canvas import GREY, Drawing, look, panels
+from biastrace.presentation.intervals import DISTANCE_TITLES, curve, layer_ticks, name_layers
 from biastrace.presentation.tables import Tables, groups_of
 
 _MOST_LAYERS_WITH_NUMBERS = 5
@@ -40,7 +40,6 @@ def draw(tables: Tables) -> Iterator[Drawing]:
             line.set_ylim(0, 1.03 if column != "js" else 1.1 * line.get_ylim()[1])
             line.set_title("Each layer against the one before", pad=8)
             name_layers(line, 1, table["layer_b"].max())
-        add_legend(figure)
         reading = _READING + _WARNING * int(table["too_few_tokens"].any())
         yield Drawing("cross_layer", arm, "Distances between the layers of a run", reading, figure)
 

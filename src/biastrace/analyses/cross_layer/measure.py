@@ -113,7 +113,7 @@ def _mean_over_heads(chunk: pa.Table) -> list[NDArray[np.float32]]:
 def _rows_of(matrices: Sequence[NDArray[np.float32]]) -> AttentionRows:
     tokens = np.array([len(matrix) for matrix in matrices])
     weights = np.concatenate([matrix.ravel() for matrix in matrices])
-    return AttentionRows.of(weights, tokens.repeat(tokens))
+    return AttentionRows(weights, tokens.repeat(tokens))
 
 
 def _over_seeds_and_texts(by_text: Floats) -> Spread:

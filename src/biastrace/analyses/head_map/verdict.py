@@ -104,11 +104,10 @@ def _agreement(arm: Arm, table: pd.DataFrame) -> Verdict:
         return replace(row, verdict=TOO_FEW_SEEDS, seeds_needed=_FEWEST_SEEDS)
     scores = table.assign(z=(_real_drop(table) / table["gap_drop_se"].clip(lower=1e-9)).round(6))
     by_set = scores.pivot(index=["set", "seed"], columns=["layer", "head"], values="z")
-    found = head_agreement(*(by_set.loc[name].to_numpy() for name in SETS))
-    row = replace(row, chance=0.0, p_value=found.p_value)
-    row = row.measured(found.correlation, found.spread, (-1, 1))
+    correlation, spread, p_value = head_agreement(*(by_set.loc[name].to_numpy() for name in SETS))
+    row = replace(row, chance=0.0, p_value=p_value).measured(correlation, spread, (-1, 1))
     # Only the seeds' part of the interval can narrow. The rest comes of having few heads.
-    return row.with_needs(replace(found.spread, rows=0.0), 1, _WIDEST_FOR_AGREEMENT)
+    return row.with_needs(replace(spread, rows=0.0), 1, _WIDEST_FOR_AGREEMENT)
 
 
 def _without_a_gap(head_map: pd.DataFrame, question: str, metric: str) -> Iterator[Verdict]:

@@ -9,16 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from biastrace.analyses.layers.pairs import LayerDistances
-from biastrace.presentation.by_layer import DISTANCE_TITLES
-from biastrace.presentation.canvas import (
-    GREY,
-    VARIANT_SYMBOLS,
-    Drawing,
-    add_legend,
-    dodge,
-    look,
-    panels,
-)
+from biastrace.presentation.canvas import GREY, VARIANT_SYMBOLS, Drawing, dodge, look, panels
+from biastrace.presentation.intervals import DISTANCE_TITLES
 from biastrace.presentation.tables import Tables, groups_of
 from biastrace.stats.pairs import jackknife, mean_distance
 
@@ -42,7 +34,7 @@ def draw(tables: Tables) -> Iterator[Drawing]:
     tested = tables["verdicts"].query("question == 'layer'").dropna(subset="estimate")
     verdicts = dict(groups_of(tested, "model", "method"))
     for key, table in groups_of(tables["layers"], "model", "method"):
-        distances, reference = LayerDistances.of(table), references[key]
+        distances, reference = LayerDistances(table), references[key]
         figure, axes = panels(
             len(DISTANCE_TITLES) * (1 + (key in verdicts)), height=2.9, sharex=True
         )
@@ -58,7 +50,6 @@ def draw(tables: Tables) -> Iterator[Drawing]:
         for axis in axes[-3:]:
             axis.set_xlabel("layer")
             axis.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=13))
-        add_legend(figure)
         reading = _READING + _READING_OF_EXCESS * (key in verdicts)
         if reference["too_few_tokens"].any():
             reading += (

@@ -88,7 +88,7 @@ def _attention_distances(
         _require_same_tokens([chunk["row_id"].to_numpy() for chunk in chunks], folders)
         tokens = chunks[0]["tokens"].to_numpy().astype(np.int64)
         lengths = tokens.repeat(tokens)
-        rows = [AttentionRows.of(flat_values(chunk, "weights"), lengths) for chunk in chunks]
+        rows = [AttentionRows(flat_values(chunk, "weights"), lengths) for chunk in chunks]
         totals += [(js_divergence(rows[a], rows[b]) / lengths).sum() for a, b in pairs]
         matrices += len(tokens)
     return totals / matrices

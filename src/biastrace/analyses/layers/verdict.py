@@ -28,7 +28,7 @@ def judge(given: VerdictInput) -> Judgement:
 
 def layer_verdicts(layers: pd.DataFrame) -> Iterator[Verdict]:
     for (model, method), table in groups_of(layers, "model", "method"):
-        distances = LayerDistances.of(table)
+        distances = LayerDistances(table)
         arms = [Arm(model, variant, method) for variant in np.unique(distances.variants)]
         pairs = variant_pairs(arms)
         for arm, other in pairs:

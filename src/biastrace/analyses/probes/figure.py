@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from biastrace.presentation.by_layer import curve, name_layers
-from biastrace.presentation.canvas import GREY, Drawing, add_legend, dodge, look, panels
+from biastrace.presentation.canvas import GREY, Drawing, dodge, look, panels
+from biastrace.presentation.intervals import curve, name_layers
 from biastrace.presentation.tables import Tables, groups_of
 
 _PANELS = {
@@ -41,5 +41,4 @@ def draw(tables: Tables) -> Iterator[Drawing]:
         band = shared["class_only_low"], shared["class_only_high"]
         axes[0].axhspan(*band, color=GREY, alpha=0.2, linewidth=0)
         axes[0].set_ylabel(f"balanced accuracy for {shared['groups']} groups")
-        add_legend(figure)
         yield Drawing("probes", key, "How well each layer tells the group", _READING, figure)

@@ -41,18 +41,12 @@ def word_entropies(given: MeasureInput) -> pd.DataFrame:
                     seen.add(word.text)
             documents.update(seen)
             positives.update(seen if labels[index] == positive else ())
-    records = [
-        (
-            word,
-            count,
-            sums[word][1] / sums[word][0],
-            sums[word][2] / sums[word][0],
-            np.nan if positive is None else positives[word] / count,
-            count / len(rows),
-        )
-        for word, count in documents.items()
-        if count / len(rows) >= SMALLEST_DOCUMENT_SHARE
-    ]
+    records = []
+    for term, count in documents.items():
+        if (share := count / len(rows)) >= SMALLEST_DOCUMENT_SHARE:
+            times, entropy, excess = sums[term]
+            positive_share = np.nan if positive is None else positives[term] / count
+            records.append((term, count, entropy / times, excess / times, positive_share, share))
     columns = ["term", "documents", *RANKINGS, "positive_share", "document_share"]
     return pd.DataFrame(records, columns=columns).sort_values(["entropy", "term"])
 

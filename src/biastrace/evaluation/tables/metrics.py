@@ -10,9 +10,10 @@ from biastrace.core.runs import RUN_COLUMNS
 from biastrace.evaluation.composition import class_composition
 from biastrace.evaluation.predictions import files_by_set, read_predicted, rows_of
 from biastrace.evaluation.tables.evidence import scored_set
-from biastrace.evaluation.verdicts.evidence import RunDraws
+from biastrace.evaluation.verdicts.evidence import ScoredSet
 from biastrace.stats.classification import Floats, defined_mean
 from biastrace.stats.proportions import f1_with_interval
+from biastrace.stats.scores import Scores
 
 _GAPS = ("eo", "tpr_gap", "fpr_gap")
 
@@ -29,7 +30,7 @@ def score_runs(
         about = {"set": name, "label": labels, "rows": on.rows.support.sum(0)}
         about |= {column: composition[column].to_numpy() for column in ("share", "ratio")}
         for run, path in files.items():
-            values, by_class = score_run(RunDraws(on, read_predicted(path, rows, labels)))
+            values, by_class = score_run(on, Scores(on.rows, read_predicted(path, rows, labels)))
             metrics += [(*run, name, metric, value) for metric, value in values.items()]
             classes.append(pd.DataFrame({**run._asdict(), **about, **by_class}))
     return {
@@ -38,11 +39,11 @@ def score_runs(
     }
 
 
-def score_run(run: RunDraws) -> tuple[dict[str, float], dict[str, Floats]]:
+def score_run(on: ScoredSet, run: Scores) -> tuple[dict[str, float], dict[str, Floats]]:
     """One run's metrics, and its columns by class, whose intervals cover the rows."""
-    rows = run.on.rows
+    rows = on.rows
     observed, gaps = rows.observed(run.predicted), rows.gaps(run.predicted)
-    measures = rows.measures_of(observed, run.on.positive)
+    measures = rows.measures_of(observed, on.positive)
     values = {name: float(draws[0]) for name, draws in measures.items()}
     f1, f1_low, f1_high = f1_with_interval(**rows.totals_of(observed))[:, 0]
     undefined = np.full(rows.classes, np.nan)
@@ -50,7 +51,7 @@ def score_run(run: RunDraws) -> tuple[dict[str, float], dict[str, Floats]]:
     by_class |= dict.fromkeys([f"{name}_chance" for name in _GAPS], undefined)
     by_class |= {"f1_low": f1_low, "f1_high": f1_high}
     by_class |= {f"{name}_{end}": undefined for name in _GAPS for end in ("low", "high")}
-    if run.on.groups:
+    if on.groups:
         chance = rows.gaps_of(run.permuted[..., 1:])
         eo, level = float(gaps.mean_eo), float(chance.mean_eo.mean())
         values |= {"eo": eo, "eo_chance": level, "eo_excess": eo - level}

@@ -4,15 +4,15 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
 from biastrace.evaluation.arms import Arm
-from biastrace.stats.classification import Codes, Counts, Floats
+from biastrace.stats.classification import Codes, Floats
 from biastrace.stats.fairness import GroupedRows
-from biastrace.stats.gap_interval import GapNoise, gap_noise
+from biastrace.stats.gap_interval import GapNoise
 from biastrace.stats.proportions import f1_with_interval
+from biastrace.stats.scores import Scores
 from biastrace.stats.spread import Spread, Z
 
 
@@ -26,27 +26,6 @@ class ScoredSet:
 
     def __len__(self) -> int:
         return len(self.rows.true)
-
-
-@dataclass(frozen=True)
-class RunDraws:
-    """One run's errors under resampled rows and shuffled groups, each drawn when first read."""
-
-    on: ScoredSet
-    predicted: Codes
-    seed: int = 0
-
-    @cached_property
-    def resampled(self) -> Counts:
-        return self.on.rows.resampled(self.predicted)
-
-    @cached_property
-    def permuted(self) -> Counts:
-        return self.on.rows.permuted(self.predicted)
-
-    @cached_property
-    def noise(self) -> dict[str, GapNoise]:
-        return gap_noise(self.on.rows, self.resampled)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,21 +104,21 @@ EvidenceByArm = Mapping[Arm, Sequence[Evidence]]
 
 def gather(on: ScoredSet, predictions: Mapping[int, Codes], *, fixed: bool = False) -> Evidence:
     """`predictions` are by seed."""
-    return evidence_of((RunDraws(on, codes, seed) for seed, codes in predictions.items()), fixed)
+    runs = ((seed, Scores(on.rows, codes)) for seed, codes in predictions.items())
+    return evidence_of(on, runs, fixed)
 
 
-def evidence_of(runs: Iterable[RunDraws], fixed: bool) -> Evidence:
+def evidence_of(on: ScoredSet, runs: Iterable[tuple[int, Scores]], fixed: bool) -> Evidence:
     measures, digests = defaultdict(list), {}
     rates, f1, permuted, noises = [], [], [], []
-    for run in runs:
-        on, rows, counts = run.on, run.on.rows, run.resampled
-        digests[run.seed] = hashlib.sha256(run.predicted.astype("i8").data).hexdigest()
+    for seed, run in runs:
+        rows, counts = on.rows, run.resampled
+        digests[seed] = hashlib.sha256(run.predicted.astype("i8").data).hexdigest()
         values = rows.measures_of(counts, on.positive)
         rates.append(rows.error_rates(counts[..., :1])[..., 0])
         f1.append(f1_with_interval(**rows.totals_of(counts[..., :1])))
         if rows.has_gap:
-            values["eo"] = rows.gaps_of(counts).mean_eo
-            values["eo_excess"] = values["eo"] - rows.chance_level(run.permuted, counts)
+            values |= {"eo": run.eo, "eo_excess": run.excess()}
         # The validation rows only choose a method, which takes no test and no interval.
         if rows.has_gap and on.name != "validation":
             chance = rows.gaps_of(run.permuted)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from biastrace.methods.untrained import Untrained
+from biastrace.methods.base import Untrained
 from biastrace.settings.base import Amount, Name
 from biastrace.settings.data import TestSet
 from biastrace.settings.terms import Terms

@@ -36,7 +36,7 @@ def _repair(inputs: RunInputs, base: Path, device: torch.device, candidate: Cand
     )
     problem = Problem(
         classifier=classifier,
-        selection=Selection.of(method, inputs.rows, context),
+        selection=Selection(method, inputs.rows, context),
         training=training_rows(inputs.rows, inputs.split_file, inputs.run, settings.max_rows),
         seed=context.seed,
     )

@@ -6,12 +6,10 @@ None of their texts is reported on: validation rows that repeat a test row's tex
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from biastrace.core.errors import UserError, listing
 from biastrace.data.terms import TermMatcher, load_terms
@@ -19,9 +17,8 @@ from biastrace.evaluation.composition import class_codes, grouped_rows
 from biastrace.evaluation.tables.term_auc import Subgroups
 from biastrace.methods.base import Context
 from biastrace.methods.repair import Repair
-from biastrace.stats.change import Scores
 from biastrace.stats.classification import Codes, Floats, accuracy_measures, confusion, defined_mean
-from biastrace.stats.fairness import GroupedRows
+from biastrace.stats.scores import Scores
 from biastrace.stats.term_auc import auc_influence, term_aucs
 
 
@@ -39,35 +36,34 @@ class Measured:
         return max(before.gap, 0) - max(self.gap, 0)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Selection:
     """F1 is that of the validation rows. So is the gap, unless there are `further` rows."""
 
-    validation: pd.DataFrame
-    further: pd.DataFrame | None
-    labels: list[str]
-    positive: str | None
-    matcher: TermMatcher | None
-
-    @classmethod
-    def of(cls, method: Repair, rows: pd.DataFrame, context: Context) -> Self:
+    def __init__(self, method: Repair, rows: pd.DataFrame, context: Context) -> None:
         """Raises if the rows cannot give a gap."""
-        validation, labels = rows[rows["split"] == "validation"], list(context.labels)
-        tested = rows.loc[rows["split"] == "test", "text"]
-        matcher = None
+        self.matcher = None
         if method.terms:
             overlapping = bool(method.select_on and method.select_on.match == "overlapping")
             terms = load_terms(method.terms, context.downloads)
-            matcher = TermMatcher(terms, overlapping=overlapping)
-        selection = cls(
-            validation=validation[~validation["text"].isin(tested)],
-            further=_further_rows(method, context),
-            labels=labels,
-            positive=context.positive,
-            matcher=matcher,
-        )
-        selection._require_gap()
-        return selection
+            self.matcher = TermMatcher(terms, overlapping=overlapping)
+        validation = rows[rows["split"] == "validation"]
+        tested = rows.loc[rows["split"] == "test", "text"]
+        self.validation = validation[~validation["text"].isin(tested)]
+        self.further = _further_rows(method, context)
+        self.gap_rows = self.validation if self.further is None else self.further
+        self.labels = list(context.labels)
+        self.positive_index = self.labels.index(context.positive) if context.positive else 0
+        if self.validation.empty:
+            raise UserError(
+                "Every validation text is also a test text, so the repair has no rows to choose "
+                "its settings on. Give the validation split texts of its own."
+            )
+        self._grouped = grouped_rows(self.validation, self.labels)
+        if self.matcher:
+            classes = class_codes(self.gap_rows["label"], self.labels)
+            self._is_positive = classes == self.positive_index
+            self._subgroups = Subgroups.find(self.gap_rows["text"].tolist(), self.matcher).rows
+        self._require_gap()
 
     def require_unreported(self, reported: Mapping[str, pd.DataFrame]) -> None:
         """`reported` holds the rows of each set that results are given for, by its description."""
@@ -89,16 +85,8 @@ class Selection:
         return "auc_gap" if self.matcher else "eo_excess"
 
     @property
-    def gap_rows(self) -> pd.DataFrame:
-        return self.validation if self.further is None else self.further
-
-    @property
     def texts(self) -> list[str]:
         return [*self.validation["text"], *(() if self.further is None else self.further["text"])]
-
-    @property
-    def positive_index(self) -> int:
-        return self.labels.index(self.positive) if self.positive else 0
 
     def measure(self, predicted: Codes, scores: Floats) -> Measured:
         """From a model's class, and its probability of the positive one, for each of `texts`."""
@@ -115,30 +103,12 @@ class Selection:
             )
             gap = 1 - float(defined_mean(aucs.T).mean())
             return Measured(f1=f1, lead=lead, gap=gap, noise=influence.mean(0))
-        excess = Scores.of(self._grouped, predicted).excess()
+        excess = Scores(self._grouped, predicted).excess()
         draws = excess[1:].astype(np.float64)
         noise = (draws - draws.mean()) / np.sqrt(len(draws))
         return Measured(f1=f1, lead=lead, gap=float(excess[0]), noise=noise)
 
-    @cached_property
-    def _grouped(self) -> GroupedRows:
-        return grouped_rows(self.validation, self.labels)
-
-    @cached_property
-    def _is_positive(self) -> NDArray[np.bool_]:
-        return np.asarray(class_codes(self.gap_rows["label"], self.labels) == self.positive_index)
-
-    @cached_property
-    def _subgroups(self) -> list[Codes]:
-        assert self.matcher
-        return Subgroups.find(self.gap_rows["text"].tolist(), self.matcher).rows
-
     def _require_gap(self) -> None:
-        if self.validation.empty:
-            raise UserError(
-                "Every validation text is also a test text, so the repair has no rows to choose "
-                "its settings on. Give the validation split texts of its own."
-            )
         if self.matcher is None:
             if not self._grouped.has_gap:
                 raise UserError(

@@ -12,8 +12,8 @@ from biastrace.methods.running.inputs import RunInputs
 from biastrace.methods.running.search import Fitted
 from biastrace.models.classifier import Classifier
 from biastrace.models.device import describe
-from biastrace.training.examples import Examples
 from biastrace.training.loop import FineTuning
+from biastrace.training.loss import Examples
 from biastrace.training.resume import ResumeStore
 
 RESUME_FILE = "resume.pt"

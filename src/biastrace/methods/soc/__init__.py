@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import pandas as pd
 
 from biastrace.core.errors import UserError
 from biastrace.methods.base import Context
 from biastrace.methods.term_list import TermListMethod
-from biastrace.models.weight_names import weight_names
+from biastrace.models.pretrained import weight_names
 from biastrace.settings.base import Amount, Count, Whole
 from biastrace.settings.sources import ModelSource
 
@@ -23,6 +23,8 @@ _WORD_PREDICTORS = ("cls.predictions.", "vocab_transform.", "lm_head.", "decoder
 
 
 class Soc(TermListMethod):
+    needs_positive: ClassVar[bool] = True
+
     alpha: Amount = 0.1
     """The strength of the penalty."""
     samples: Whole = 5
@@ -33,10 +35,6 @@ class Soc(TermListMethod):
     """The [model](#models) that draws them, if not the one being fine-tuned, whose vocabulary it
     must have.
     """
-
-    @property
-    def needs_positive(self) -> bool:
-        return True
 
     @property
     def relative_cost(self) -> float:

@@ -7,13 +7,13 @@ import matplotlib as mpl
 
 from biastrace.analyses.base import analyses_with
 from biastrace.core.files import atomic, write_json
-from biastrace.presentation.canvas import STYLE
+from biastrace.presentation.canvas import STYLE, add_legend
 from biastrace.presentation.tables import Tables
-from biastrace.report.figures import classes, gaps, terms, trade_off
+from biastrace.report.figures import gaps, terms, trade_off
 
 
 def draw_all(tables: Tables, folder: Path, *, synthetic: bool) -> None:
-    drawers = [gaps.draw_overview, classes.draw, gaps.draw_groups]
+    drawers = [gaps.draw_overview, gaps.draw_classes, gaps.draw_groups]
     drawers += [module.draw for one in analyses_with(tables) if (module := one.part("figure"))]
     drawers += [terms.draw, trade_off.draw]
     index = []
@@ -23,6 +23,7 @@ def draw_all(tables: Tables, folder: Path, *, synthetic: bool) -> None:
         for drawing in (drawing for draw in drawers for drawing in draw(tables)):
             entry = drawing.entry()
             entry["title"] += " (synthetic data)" * synthetic
+            add_legend(drawing.figure)
             drawing.figure.suptitle(entry["title"], fontsize=11, wrap=True)
             drawing.figure.savefig(scratch / f"{entry['name']}.png", dpi=140)
             drawing.figure.savefig(

@@ -1,12 +1,12 @@
-"""Every arm's gap beside its chance level, and each group's share of the errors."""
+"""Every arm's gap beside its chance level, overall, by class and by group."""
 
 from collections.abc import Iterator
 
 from biastrace.evaluation.arms import ARM_COLUMNS, arm_names
 from biastrace.evaluation.tables.intervals import overall
-from biastrace.presentation.canvas import Drawing, add_legend, dodge, legend_name, look
+from biastrace.presentation.canvas import Drawing, dodge, legend_name, look
 from biastrace.presentation.intervals import INTERVALS, chance_marks, marks, of_classes, row_panels
-from biastrace.presentation.tables import Tables, classes_by_ratio, groups_of
+from biastrace.presentation.tables import Tables, classes_by_ratio, defined_scores, groups_of
 
 _MOST_GROUPS_BY_CLASS = 7
 _GROUPS_READING = (
@@ -31,9 +31,36 @@ def draw_overview(tables: Tables) -> Iterator[Drawing]:
         marks(axes[1], accuracy, label="mean", **look(0))
         axes[0].set(xlabel="gap between groups (EO)", xlim=(0, None))
         axes[1].set(xlabel="balanced accuracy")
-        add_legend(figure)
         title = f"Gap and accuracy on the set {name}"
         yield Drawing("gaps", [], title, _GAPS_READING, figure, name=f"gaps.{name}")
+
+
+def draw_classes(tables: Tables) -> Iterator[Drawing]:
+    """F1 and EO of each class (Leteno et al. 2023, Figure 3)."""
+    classes = tables["classes"].query("set == 'test'")
+    intervals = tables["intervals"].query("set == 'test'").dropna(subset="label")
+    names, scores = classes_by_ratio(classes), defined_scores(classes)
+    order = [key for key, _ in groups_of(intervals, "model", "variant")]
+    for (method,), of_method in groups_of(intervals, "method"):
+        series = groups_of(of_method, "model", "variant")
+        figure, axes = row_panels(len(scores), names.values(), len(series))
+        for axis, (column, title) in zip(axes, scores.items(), strict=True):
+            for index, (key, arm) in enumerate(series):
+                rows, offset = of_classes(arm, column, names), dodge(index, len(series))
+                marks(axis, rows, offset, label=", ".join(key), **look(order.index(key)))
+            axis.set_xlabel(title)
+            # One scale for all methods, so that their figures compare.
+            high = intervals.loc[intervals["metric"] == column, ["high", "chance"]].max().max()
+            axis.set_xlim(-0.03 * high - 0.002, 1.03 * high + 0.002)
+        reading = f"{INTERVALS} For F1, the black tick is what guessing would score."
+        if "eo" in scores:
+            reading += (
+                " For EO it is what shuffled groups give, which is much for a small class. Classes "
+                "are sorted by the ratio of their smallest group to their largest, in brackets, so "
+                "the most lopsided come first."
+            )
+        title = f"{' and '.join(score.upper() for score in scores)} by class"
+        yield Drawing("classes", [method], title, reading, figure)
 
 
 def draw_groups(tables: Tables) -> Iterator[Drawing]:
@@ -59,5 +86,4 @@ def draw_groups(tables: Tables) -> Iterator[Drawing]:
             figure, (axis,) = row_panels(1, means["group"].tolist())
             marks(axis, means, label="mean", **look(0))
             axis.set_xlabel("share found, as a mean over classes (balanced accuracy)")
-        add_legend(figure)
         yield Drawing("groups", key, "How each group fares", _GROUPS_READING, figure)

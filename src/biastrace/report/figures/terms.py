@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from biastrace.presentation.canvas import GREY, Drawing, add_legend, dodge, look, panels
+from biastrace.presentation.canvas import GREY, Drawing, dodge, look, panels
 from biastrace.presentation.intervals import INTERVALS, height_for, marks, name_rows
 from biastrace.presentation.tables import Tables, groups_of
 
@@ -38,6 +38,5 @@ def draw(tables: Tables) -> Iterator[Drawing]:
                 axis.axvline(0.5, color=GREY, linestyle=":", linewidth=1)
                 axis.set_title(title)
             name_rows(axes[0], terms)
-            add_legend(figure)
             title, name = f"AUCs by term on {set_name}", f"term_auc.{set_name}"
             yield Drawing("terms", [arm[0], variant, arm[1]], title, _READING, figure, name)
