@@ -135,7 +135,7 @@ def compute(folder):
 
 
 def agree(old, new):
-    """A new column changes nothing that was stored."""
+    """A new column of fractions changes nothing that was stored."""
     return all(
         key in new
         and (

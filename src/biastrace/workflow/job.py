@@ -11,7 +11,7 @@ from typing import Any
 from biastrace.core.errors import ERROR_PREFIX, UserError
 from biastrace.core.files import read_json, write_json
 from biastrace.workflow.benchmark import benchmark
-from biastrace.workflow.records import Record, is_there, with_inputs
+from biastrace.workflow.records import Record, with_inputs
 
 _NO_SPACE_CODES = (errno.ENOSPC, errno.EDQUOT)
 _NO_SPACE_WORDS = ("No space left on device", "Disk quota exceeded")
@@ -60,14 +60,7 @@ def perform(call: Mapping[str, Any], script: Callable[[Job], None]) -> None:
     key = with_inputs(call["key"], call["inputs"], contents)
     outputs = [path for paths in call["outputs"].values() for path in paths]
     old = None if call["forced"] else Record.read(root / call["record"])
-    are_there = all(is_there(root / path) for path in outputs)
-    if (
-        old
-        and old.key == key
-        and are_there
-        and old.contents.keys() == set(outputs)
-        and not old.damaged(root, {})
-    ):
+    if old and old.key == key and old.covers(root, outputs) and not old.damaged(root, {}):
         logging.getLogger("biastrace").info("Its inputs are as before, so its results are kept.")
         return
     job = Job(

@@ -51,6 +51,10 @@ class Record:
                 contents[output], revision = source["sha256"], source["revision"]
         return cls(key=key, contents=contents, files=files, revision=revision)
 
+    def covers(self, root: Path, outputs: Sequence[str]) -> bool:
+        """Whether it is of just these outputs, and all of them are there."""
+        return self.contents.keys() == set(outputs) and all(is_there(root / one) for one in outputs)
+
     def damaged(self, root: Path, verified: dict[str, list[str]]) -> str | None:
         """A file that is not as it was written, within an output that is still there.
 

@@ -7,7 +7,7 @@ what Snakemake does to its outputs (deleting, touching, comparing times) never r
 import itertools
 import os
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -34,8 +34,8 @@ _LOADED = itertools.count()
 class Schedule:
     plan: Plan
     tasks: Mapping[str, Task]
-    pending: Collection[str]
-    unusable: Collection[str]
+    pending: set[str]
+    unusable: set[str]
     """As in `Survey`."""
     flags: Path = Path()
 
@@ -96,9 +96,7 @@ class Schedule:
         return f"{self.flags}/{task.rule}/{task.name}.done"
 
     def is_done(self, task: Task) -> bool:
-        return task.name not in self.pending and not any(
-            path in self.unusable for path in task.writes
-        )
+        return task.name not in self.pending and self.unusable.isdisjoint(task.writes)
 
     def _waits_for(self, task: Task) -> list[Task]:
         """A job that need not run is not to be drawn in by one that only puts a lost file back."""

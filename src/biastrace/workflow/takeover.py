@@ -35,8 +35,9 @@ def take_over(root: Path, tasks: Mapping[str, Task]) -> None:
     for task in tasks.values():
         if task.makes_run:
             _run_record(root, task)
-        elif task.rule == "fetch_model":
-            _model_record(root, task)
+        elif task.rule == "fetch_model" and not Record.read(root / task.record):
+            if (root / task.writes[0] / "source.json").exists():
+                write_json(vars(_found_record(root, task, {})), root / task.record)
     _keep_equal_rows(root, tasks["rows"])
 
 
@@ -49,12 +50,6 @@ def _keep_equal_rows(root: Path, task: Task) -> None:
             write_json(vars(replace(record, key=key)), root / task.record)
 
 
-def _model_record(root: Path, task: Task) -> None:
-    copy = root / task.writes[0]
-    if not Record.read(root / task.record) and (copy / "source.json").exists():
-        write_json(vars(_found_record(root, task, {})), root / task.record)
-
-
 def _found_record(root: Path, task: Task, contents: Mapping[str, str]) -> Record:
     """Of the outputs as they are, taken to be made with the task's settings and first recipes."""
     key = with_inputs({**task.key, "recipes": {}}, task.inputs, contents)
@@ -62,18 +57,8 @@ def _found_record(root: Path, task: Task, contents: Mapping[str, str]) -> Record
     if task.rule == "fetch_model" and record.files:
         found = {Path(name).name: file[0] for name, file in record.files.items()}
         found.pop("source.json", None)
-        # The files, their source.json and the study must agree on the checksum.
-        if (
-            len(
-                {
-                    json_sha256(found),
-                    *record.contents.values(),
-                    task.settings["source"].get("sha256"),
-                }
-                - {None}
-            )
-            > 1
-        ):
+        checksum, (claimed,) = json_sha256(found), record.contents.values()
+        if not checksum == claimed == task.settings["source"].get("sha256", checksum):
             return replace(record, files={name: ["", ""] for name in record.files})
     return record
 
@@ -148,14 +133,10 @@ def _take_over_study(root: Path) -> None:
             if not task.makes_run and contents.keys() >= set(task.reads):
                 record = _found_record(root, task, contents)
                 if not record.files and (source := copies.get(task.writes[0])):
-                    record = replace(
-                        record,
-                        contents={task.writes[0]: source["sha256"]},
-                        revision=source["revision"],
-                    )
-                write_json(
-                    vars(record), root / task.record if task.run else keys / f"{task.name}.json"
-                )
+                    held = {task.writes[0]: source["sha256"]}
+                    record = replace(record, contents=held, revision=source["revision"])
+                path = root / task.record if task.run else keys / f"{task.name}.json"
+                write_json(vars(record), path)
             contents |= record.contents if record else {}
 
 
