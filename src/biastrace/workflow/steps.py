@@ -18,7 +18,7 @@ RECIPES = {
     "rows": 1,
     "test_set": 1,
     "mentions": 1,
-    "probe": 1,
+    "dumped_rows": 1,
     "split": 1,
     "fetch_model": 1,
     "train": 1,
@@ -49,7 +49,7 @@ STEPS = {
     "rows": Step("rows", "rows", "raw_data"),
     "test_set": Step("test_set", "test_set/{set}", "raw_data"),
     "mentions": Step("mentions", "mentions/{set}", "tables"),
-    "probe": Step("probe", "probe", "local"),
+    "probe": Step("dumped_rows", "probe", "local"),
     "split": Step("split", "split/{variant}/seed{seed}", "local"),
     # Compute nodes may have no network.
     "fetch_model": Step("fetch_model", "fetch_model/{key}", "local"),

@@ -35,9 +35,9 @@ def take_over(root: Path, tasks: Mapping[str, Task]) -> None:
     for task in tasks.values():
         if task.makes_run:
             _run_record(root, task)
-        elif task.rule == "fetch_model" and not Record.read(root / task.record):
-            if (root / task.writes[0] / "source.json").exists():
-                write_json(vars(_found_record(root, task, {})), root / task.record)
+        is_copy = task.rule == "fetch_model" and (root / task.writes[0] / "source.json").exists()
+        if is_copy and not Record.read(root / task.record):
+            write_json(vars(_found_record(root, task, {})), root / task.record)
     _keep_equal_rows(root, tasks["rows"])
 
 

@@ -13,7 +13,7 @@ from biastrace.presentation.tables import Tables, groups_of
 
 _MOST_LAYERS_WITH_NUMBERS = 5
 _WARNING = (
-    " Warning: the probe tokens are too few, so SVCCA understates the distances. Raise probe_rows."
+    " Warning: the dumped tokens are too few, so SVCCA understates the distances. Raise probe_rows."
 )
 _READING = (
     "How much the layers of one model differ from each other: 0 means alike. JS compares where "

@@ -53,7 +53,7 @@ def draw(tables: Tables) -> Iterator[Drawing]:
         reading = _READING + _READING_OF_EXCESS * (key in verdicts)
         if reference["too_few_tokens"].any():
             reading += (
-                f" Warning: {reference['tokens'].iloc[0]:,} probe tokens are too few for "
+                f" Warning: {reference['tokens'].iloc[0]:,} dumped tokens are too few for "
                 f"{reference['width'].iloc[0]} dimensions, so SVCCA understates the distances. "
                 "Raise probe_rows."
             )

@@ -41,7 +41,7 @@ def summarise(given: SummaryInput) -> dict[str, pd.DataFrame]:
         too_few = tokens < FEWEST_TOKENS_PER_DIMENSION * width
         if too_few and layer == 0:
             log.warning(
-                f"{model}/{method}: {tokens:,} probe tokens are fewer than "
+                f"{model}/{method}: {tokens:,} dumped tokens are fewer than "
                 f"{FEWEST_TOKENS_PER_DIMENSION} for each of {width} dimensions, so SVCCA makes "
                 "even unrelated layers look alike. Raise `probe_rows`."
             )
