@@ -420,3 +420,13 @@ def test_edited_predictions_are_not_exported(study):
     write_parquet(predictions.assign(predicted=predictions["label"]), file, read_facts(file))
     with pytest.raises(UserError, match=r"test\.parquet is damaged or was edited"):
         export_run(FOLDER, Path("shipped"))
+
+
+def test_a_model_with_code_gets_its_permission_back_before_its_checkpoints_run(study):
+    delete_pretrained(study)
+    study["ablation_rows"] = 10
+    assert not any(name.startswith("fetch_model") for name in pending(study))
+    study["models"]["tiny"] = {"id": "tiny", "trust_remote_code": True}
+    jobs = pending(study)
+    assert any(name.startswith("fetch_model") for name in jobs)
+    assert not trainings(jobs)
