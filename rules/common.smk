@@ -102,7 +102,7 @@ def start():
 def finish():
     """A forced job may have outdated summaries that were not among the targets."""
     with one_message():
-        remove_outdated_summaries(plan.root, schedule.tasks, Schedule.survey(plan.study)[0].pending)
+        remove_outdated_summaries(plan.root, schedule.tasks, schedule.still_pending())
 
 
 def announce_report():

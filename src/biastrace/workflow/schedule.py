@@ -45,12 +45,9 @@ class Schedule:
         plan = Plan(study)
         # Not those that a sweep beside this dry run sets in the meantime.
         earlier_flags = set(_scratch(plan).rglob("*.done"))
-        tasks, cache, verified = tasks_of(plan), _scratch(plan) / "verified.json", {}
-        with suppress(FileNotFoundError, ValueError):
-            verified = read_json(cache)
+        tasks = tasks_of(plan)
         take_over(plan.root, tasks)
-        survey = Survey(plan.root, tasks, verified)
-        write_json(verified, cache)
+        survey = _survey(plan, tasks)
         schedule = cls(plan, tasks, set(survey.pending), survey.unusable)
         schedule = replace(schedule, flags=schedule._folder_of_flags())
         for task in tasks.values():
@@ -63,6 +60,10 @@ class Schedule:
                 flag.unlink(missing_ok=True)
         write_text(str(time.time()), schedule.flags / "planned")
         return schedule, list(survey.replacements())
+
+    def still_pending(self) -> set[str]:
+        """By the records as they are now, after jobs have run."""
+        return set(_survey(self.plan, self.tasks).pending)
 
     def freeze(self) -> Path:
         """For the jobs of a cluster, which must not see later edits of the study or its files."""
@@ -145,6 +146,16 @@ class Schedule:
             "package": str(PACKAGE),
             "version": VERSION,
         }
+
+
+def _survey(plan: Plan, tasks: Mapping[str, Task]) -> Survey:
+    """Remembers the files found whole, so that a copied folder is read once."""
+    cache, verified = _scratch(plan) / "verified.json", {}
+    with suppress(FileNotFoundError, ValueError):
+        verified = read_json(cache)
+    survey = Survey(plan.root, tasks, verified)
+    write_json(verified, cache)
+    return survey
 
 
 def _scratch(plan: Plan) -> Path:
