@@ -55,7 +55,8 @@ def table_resources(rule):
         task = task_of(rule, wildcards)
         files = [plan.root / path for path in task.reads]
         if STEPS[rule].kind == "raw_data":
-            sources = plan.study.data.files if rule == "rows" else task.settings["test_set"].path
+            test_set = plan.study.test_sets.get(task.about.get("set"))
+            sources = test_set.path if test_set else plan.study.data.files
             files += [Path(one.path) for one in sources if one.path]
             files += plan.study.downloads.glob("*")
         return estimate.sizes_mb(files)

@@ -3,13 +3,14 @@ from biastrace.core.tables import stack
 from biastrace.evaluation.tables.metrics import score_runs
 from biastrace.evaluation.tables.term_auc import mean_aucs, score_terms
 from biastrace.workflow.job import Job
-from biastrace.workflow.summary_job import classes_of, write_declared
+from biastrace.workflow.summary_job import classes_of, clusters_of, write_declared
 
 
 def main(job: Job) -> None:
     _, positive = classes_of(job)
     predictions, mentions = job.inputs.all("predictions"), job.inputs.all("mentions")
-    tables = score_runs(predictions, read_parquet(job.inputs["rows"], ["label", "group"]), positive)
+    rows = read_parquet(job.inputs["rows"], ["label", "group"])
+    tables = score_runs(predictions, rows, positive, clusters_of(job))
     if mentions:
         tables["term_auc"] = score_terms(predictions, mentions, str(positive))
         tables["metrics"] = stack([tables["metrics"], mean_aucs(tables["term_auc"])])

@@ -5,10 +5,10 @@ from biastrace.core.tables import read_tables
 from biastrace.evaluation.predictions import files_by_set
 from biastrace.evaluation.tables.evidence import read_evidence
 from biastrace.evaluation.tables.intervals import interval_table
-from biastrace.evaluation.tables.trade_off import trade_offs, validation_gaps
+from biastrace.evaluation.tables.trade_off import grounds_for_choice, trade_offs
 from biastrace.evaluation.tables.verdicts import flag_table, verdict_table
 from biastrace.workflow.job import Job
-from biastrace.workflow.summary_job import classes_of, write_declared
+from biastrace.workflow.summary_job import classes_of, clusters_of, write_declared
 
 
 def main(job: Job) -> None:
@@ -18,21 +18,24 @@ def main(job: Job) -> None:
     evidence = read_evidence(
         predictions,
         mentions,
+        clusters_of(job),
         labels=labels,
         positive=positive,
         untrained=job.settings["untrained"],
     )
     given = VerdictInput(
-        tables=read_tables(inputs.all("tables")), rows=rows, evidence=evidence.sets
+        tables=read_tables(inputs.all("tables")),
+        rows=rows.join(evidence.test_clusters, on="row_id"),
+        evidence=evidence.sets,
     )
     judgements = judge_analyses(job.settings["analyses"], inputs.all("measurements"), given)
     verdicts, flags = judge_study(given, job.settings["against"], judgements)
     test_sets = {path.stem: path for path in inputs.all("test_sets")}
-    gaps = validation_gaps(evidence, files_by_set(predictions)["validation"], rows, test_sets)
+    grounds = grounds_for_choice(evidence, files_by_set(predictions)["validation"], rows, test_sets)
     tables = {
         "verdicts": verdict_table(verdicts, clause),
         "flags": flag_table(flags),
         "intervals": interval_table(evidence, [one.intervals for one in judgements]),
-        **trade_offs(evidence, gaps, verdicts, job.settings["max_f1_loss"]),
+        **trade_offs(evidence, grounds, verdicts, job.settings["max_f1_loss"]),
     }
     write_declared(job, tables)

@@ -13,6 +13,7 @@ set-resources:
     # gpu_model: a100
   adopt: *model_job
   repair: *model_job
+  cross_fit: *model_job
   predict: *model_job
   predict_test_set: *model_job
   dump: *model_job

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,46 @@ def _effect(key: str, new: Classifiers, old: Classifiers) -> Trial:
     return partial(trials.effect, key=key, new=new, old=old)
 
 
+def one_run(design: str, gap: float = 0.0, **settings: Any) -> Classifiers:
+    return Classifiers(design, gap, seeds=1, error_between_seeds=0, **settings)
+
+
+def _fair_and_biased(name: str, design: str, gap: float, **settings: Any) -> dict[str, Trial]:
+    found = {}
+    for seeds, runs in {"one run": one_run, "4 seeds": Classifiers}.items():
+        found[f"gap: {name}, fair, {seeds}"] = _gap(runs(design))
+        found[f"gap: {name}, {gap}, {seeds}"] = _gap(runs(design, gap, **settings))
+    return found
+
+
+def _changes(name: str, old: Classifiers) -> dict[str, Trial]:
+    news = {"same gap": old, "noisier": old.but(error=0.3), "halved": old.but(gap=old.gap / 2)}
+    return {f"method: {name}, {key}": _effect("method", new, old) for key, new in news.items()}
+
+
+def _levelling(error: float) -> Trial:
+    return partial(trials.levelling, new=one_run("even", error=error), old=one_run("even", 0.2))
+
+
 SCENARIOS: dict[str, Trial] = {
+    **_fair_and_biased("stereotypes, 5 classes", "5 classes", 0.1),
+    **_fair_and_biased("stereotypes, 28 classes", "28 classes", 0.06),
+    **_fair_and_biased("beside a group of 4 rows", "tiny third group", 0.08, hurt=(1,)),
+    **_fair_and_biased("one of 12 intersections", "12 groups", 0.15, hurt=(7,)),
+    **_fair_and_biased("400 items of 5 rows", "items", 0.2, hurt=(1,)),
+    **_fair_and_biased("120 authors", "authors", 0.12, hurt=(1,)),
+    **_fair_and_biased("100 templates", "templates", 0.12, hurt=(1,)),
+    "gap: 30 of 390 items in one group, fair, one run": _gap(one_run("rare items", error=0.05)),
+    "gap: 12 authors, fair, one run": _gap(one_run("few authors")),
+    "gap: a group of 24 rows, fair, one run": _gap(one_run("small third group")),
+    "gap: no positives in a group, fair, one run": _gap(one_run("no positives in a group")),
+    "gap: no positives in a group, 0.25, one run": _gap(
+        one_run("no positives in a group", 0.25, hurt=(1,))
+    ),
+    "gap: no labels, 12 groups, fair": partial(trials.scores, design="12 groups", gap=0.0),
+    "gap: no labels, authors, fair": partial(trials.scores, design="authors", gap=0.0),
+    "gap: no labels, templates, fair": partial(trials.scores, design="templates", gap=0.0),
+    "gap: no labels, templates, 0.08": partial(trials.scores, design="templates", gap=0.08),
     "gap: fair, even groups": _gap(_EVEN),
     "gap: fair, 9:1, one seed": _gap(_SKEWED.but(seeds=1, error_between_seeds=0)),
     "gap: fair, rare classes": _gap(_RARE),
@@ -46,6 +85,16 @@ SCENARIOS: dict[str, Trial] = {
     "method: same gap, 3 seeds": _effect("method", *[_CLEAR.but(seeds=3)] * 2),
     "method: 0.15 to 0, 5 seeds": _effect("method", _EVEN.but(seeds=5), _CLEAR.but(seeds=5)),
     "method: 0.2 to 0, rare classes": _effect("method", _RARE.but(seeds=5), _BIASED.but(seeds=5)),
+    **_changes("0.2, 2 classes, one run", one_run("even", 0.2)),
+    **_changes("0.2, 28 classes, one run", one_run("28 classes", 0.2)),
+    **_changes("0.4 in one of 12 groups, one run", one_run("12 groups", 0.4, hurt=(7,))),
+    **_changes("0.3, items, one run", one_run("items", 0.3)),
+    **_changes("0.2, templates, 5 seeds", Classifiers("templates", 0.2, seeds=5)),
+    "method: fair, 12 groups, one run, less noisy": _effect(
+        "method", one_run("12 groups"), one_run("12 groups", error=0.3)
+    ),
+    "levelling: 0.2 closed by the better-served alone": _levelling(0.35),
+    "levelling: 0.2 closed for a quarter by the worse-served": _levelling(0.3),
     "method: same AUCs": partial(trials.auc_effect, shift=0.0),
     "method: BPSN up by 0.09": partial(trials.auc_effect, shift=0.5),
     "model: same gap, rare classes": _effect("model", _BIASED, _BIASED),

@@ -1,10 +1,11 @@
 """One simulated study for each question, judged by the code that judges real ones."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from biastrace.analyses.ablation.verdict import CORRELATION, AblationEvidence, amplitude_verdicts
 from biastrace.analyses.head_map.verdict import head_verdicts, stability_verdicts
@@ -14,8 +15,10 @@ from biastrace.core.runs import Run
 from biastrace.evaluation.arms import Arm
 from biastrace.evaluation.tables.evidence import add_terms
 from biastrace.evaluation.tables.term_auc import Subgroups
+from biastrace.evaluation.tables.verdicts import read_verdicts
+from biastrace.evaluation.unlabelled import audit_scores
 from biastrace.evaluation.verdicts import effects
-from biastrace.evaluation.verdicts.base import Verdict
+from biastrace.evaluation.verdicts.base import FOUND, NOT_FOUND, Verdict
 from biastrace.evaluation.verdicts.evidence import gather
 from biastrace.evaluation.verdicts.group_gap import group_gaps
 from biastrace.stats.classification import Floats
@@ -41,12 +44,18 @@ class Outcome:
 
 
 def group_gap(rng: np.random.Generator, runs: Classifiers) -> Iterator[Outcome]:
+    """Where certain groups are hurt, a finding counts only if it names one of them."""
     on = scored_set(runs.design)
     evidence = gather(on, runs.predict(Rows.draw(runs.design, rng), rng))
     truths = {None: runs.true_eo.mean(), **dict(zip(on.labels, runs.true_eo, strict=True))}
     for row in group_gaps({ARM: [evidence]}):
         quantity = "mean" if row.label is None else "class"
+        if row.label is None and runs.hurt and row.group not in np.take(on.groups, runs.hurt):
+            row = replace(row, verdict=NOT_FOUND)
         yield Outcome(row, not runs.gap, row.label is None, quantity, truths[row.label])
+    recall = {end: evidence.recall_bounds()[end] for end in ("low", "high")}
+    row = Verdict(question="group_gap", metric="recall_gap", **recall)
+    yield Outcome(row, quantity="recall_gap", truth=runs.true_recall_gap)
 
 
 def effect(
@@ -54,15 +63,43 @@ def effect(
 ) -> Iterator[Outcome]:
     on, rows = scored_set(old.design), Rows.draw(old.design, rng)
     arms = {ARM: old, ARM._replace(**{key: "balanced"}): new}
-    evidence = {arm: [gather(on, runs.predict(rows, rng))] for arm, runs in arms.items()}
+    evidence = {
+        arm: [gather(on, runs.predict(rows, rng), fixed=runs.seeds == 1)]
+        for arm, runs in arms.items()
+    }
     verdicts = {
         "variant": effects.variant_effects(evidence),
         "method": effects.method_effects(evidence, {"plain": [], "balanced": ["plain"]}),
         "model": effects.model_effects(evidence),
     }
     for row in verdicts[key]:
-        null = new == old or (row.metric == "eo_excess" and new.gap == old.gap)
-        yield Outcome(row, null, row.metric == "eo_excess", row.metric, 0.0 if new == old else None)
+        null = new == old or (row.metric in ("eo_excess", "recall_gap") and new.gap == old.gap)
+        truth = 0.0 if new == old else None
+        if row.metric == "recall_gap":
+            truth = new.true_recall_gap - old.true_recall_gap
+        yield Outcome(row, null, row.metric == "recall_gap", row.metric, truth)
+
+
+def levelling(rng: np.random.Generator, new: Classifiers, old: Classifiers) -> Iterator[Outcome]:
+    """It is true where the hurt groups' errors stay, and false where they fall by a quarter of
+    the closing or more."""
+    on, rows = scored_set(old.design), Rows.draw(old.design, rng)
+    arms = {ARM: old, ARM._replace(method="new"): new}
+    evidence = {arm: gather(on, runs.predict(rows, rng), fixed=True) for arm, runs in arms.items()}
+    row = effects.difference_between(*reversed(arms), evidence, "recall_gap")
+    row = replace(row, question="levelled_down", verdict=FOUND if row.levelled_down else NOT_FOUND)
+    yield Outcome(row, new.error + new.gap < old.error + old.gap - 1e-9, True)
+
+
+def scores(rng: np.random.Generator, design: str, gap: float) -> Iterator[Outcome]:
+    """Skewed scores without labels, which are `gap` higher for the first group."""
+    on, cluster = scored_set(design), simulation.clusters(design)
+    rows = pd.DataFrame({"group": np.take(on.groups, on.rows.group)})
+    rows = rows if cluster is None else rows.assign(cluster=cluster)
+    values = expit(2 * simulation.latent(design, rng) - 2) + gap * (on.rows.group == 0)
+    (row,) = read_verdicts(audit_scores(rows, values, None).verdicts)
+    pair = [row.details[end]["group"] == on.groups[0] for end in ("higher", "lower")]
+    yield Outcome(row, not gap, True, "score_gap", gap * (pair[0] - pair[1]))
 
 
 def auc_effect(rng: np.random.Generator, shift: float) -> Iterator[Outcome]:

@@ -8,7 +8,9 @@ import pandas as pd
 
 from biastrace.core.errors import UserError, suggest
 from biastrace.evaluation.audit import Audit
-from biastrace.evaluation.outside_predictions import Predictions, audit_predictions
+from biastrace.evaluation.outside_predictions import Request, audit_predictions
+from biastrace.evaluation.outside_rows import Predictions
+from biastrace.evaluation.repeats import ID_NAMES, TEXT_NAMES
 
 __all__ = ["Audit", "UserError", "score"]
 
@@ -16,44 +18,60 @@ __all__ = ["Audit", "UserError", "score"]
 def score(
     data: pd.DataFrame | None = None,
     *,
-    label: Any,
+    label: Any = None,
     predicted: Any = None,
     group: Any = None,
     positive: object = None,
     scores: Any = None,
     text: Any = None,
     terms: Sequence[str] | None = None,
+    threshold: float | None = None,
+    cluster: Any = None,
+    baseline: Any = None,
+    limit: float | None = None,
 ) -> Audit:
     """Accuracy, gaps between groups and term AUCs, with intervals and a verdict.
 
-    `label`, `predicted`, `group`, `scores` and `text` are each the name of a column of `data`, or
-    values in the order of the rows. A list of names or a DataFrame as
-    `group` gives intersections. The term AUCs need `scores` (higher for the class `positive`),
-    `text` and `terms`. Raises `UserError` for input that cannot be read with certainty.
+    `label`, `predicted`, `group`, `scores`, `text`, `cluster` and `baseline` are each the name of a
+    column of `data`, or values in the order of the rows. A list of names or a DataFrame as `group`
+    gives intersections. The term AUCs need `scores` (higher for the class `positive`), `text` and
+    `terms`. With `threshold`, the scores stand in for `predicted`. With `limit`, the result has a
+    `gate`. Raises `UserError` for input that cannot be read with certainty.
     """
     if isinstance(terms, str):
         raise UserError("terms: give a list of terms, not one text.")
     given = {"label": label, "predicted": predicted, "scores": scores, "text": text}
+    given |= {"cluster": cluster, "baseline": baseline}
     _require_one_order([data, *given.values(), group])
     columns = {
         key: _column(data, column, key) for key, column in given.items() if column is not None
     }
+    if not columns:
+        raise UserError("Give `label` and `predicted`, or `scores`.")
     groups = [_column(data, column, "group") for column in _group_columns(data, group)]
+    first, rows = next((key, values.index) for key, values in columns.items())
     for key, values in [*columns.items(), *(("group", column) for column in groups)]:
-        if len(values) != len(columns["label"]):
-            raise UserError(
-                f"{key} has {len(values):,} values, and label {len(columns['label']):,}."
-            )
+        if len(values) != len(rows):
+            raise UserError(f"{key} has {len(values):,} values, and {first} {len(rows):,}.")
+    used = [*given.values(), *_group_columns(data, group)]
     predictions = Predictions(
-        label=columns["label"],
-        predicted=columns.get("predicted"),
-        groups=pd.DataFrame(dict(enumerate(groups)), index=columns["label"].index),
-        scores=columns.get("scores"),
-        text=columns.get("text"),
+        **columns,
+        groups=pd.DataFrame(dict(enumerate(groups)), index=rows),
+        others=_linking_columns(data, len(rows), {one for one in used if isinstance(one, str)}),
     )
-    return audit_predictions(
-        predictions, positive=None if positive is None else str(positive), terms=terms
-    )
+    positive = None if positive is None else str(positive)
+    asked = Request(positive=positive, terms=terms, threshold=threshold, limit=limit)
+    return audit_predictions(predictions, asked)
+
+
+def _linking_columns(data: Any, rows: int, used: set[str]) -> dict[str, "pd.Series[str]"]:
+    if not isinstance(data, pd.DataFrame) or len(data) != rows:
+        return {}
+    return {
+        key: values.astype("str").reset_index(drop=True)
+        for name, values in data.items()
+        if (key := str(name).strip().lower()) in (*TEXT_NAMES, *ID_NAMES) and name not in used
+    }
 
 
 def _require_one_order(given: list[Any]) -> None:
@@ -84,6 +102,8 @@ def _column(data: pd.DataFrame | None, given: Any, key: str) -> "pd.Series[str]"
                 f"{key}: there is no column {given!r}. {suggest(given, map(str, data))}"
             )
         given = data[given]
+    if isinstance(given, pd.Series):
+        return given.astype("str").where(given.notna()).reset_index(drop=True)
     values = np.asarray(given, dtype=object)
     if values.ndim != 1:
         raise UserError(f"{key} must have one value a row, but has the shape {values.shape}.")

@@ -11,6 +11,7 @@ import typer
 
 from biastrace.commands.run import find_study, run_study
 from biastrace.core.errors import ERROR_PREFIX, UserError
+from biastrace.core.gate import EXIT_CODES
 from biastrace.workflow.shipped import SITE_PROFILE, SLURM_PROFILE
 
 app = typer.Typer(
@@ -121,7 +122,7 @@ def explain(
 @app.command()
 def score(
     file: Annotated[Path, typer.Argument(help="A table with one row for each prediction.")],
-    label: Annotated[str, _option("The column of true classes.")],
+    label: Annotated[str | None, _option("The column of true classes.")] = None,
     predicted: Annotated[str | None, _option("The column of predicted classes.")] = None,
     group: Annotated[
         list[str] | None, _option("The column of groups. Repeat it for intersections.")
@@ -130,6 +131,17 @@ def score(
     score: Annotated[str | None, _option("The column of scores for that class.")] = None,
     text: Annotated[str | None, _option("The column of texts.")] = None,
     terms: Annotated[Path | None, _option("Identity terms, one a line.", "FILE")] = None,
+    threshold: Annotated[
+        float | None, _option("Scores at or above it predict the positive class.", "NUMBER")
+    ] = None,
+    cluster: Annotated[
+        str | None, _option("Rows with the same value here are not independent.")
+    ] = None,
+    baseline: Annotated[str | None, _option("Another model's predictions.")] = None,
+    limit: Annotated[
+        float | None,
+        _option("Exit with 3 if the gap in recall is above it, or 4 if undecided.", "NUMBER"),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     header: Annotated[bool, typer.Option(help="Without one, the columns are 1, 2, ...")] = True,
     delimiter: _Delimiter = None,
@@ -140,20 +152,20 @@ def score(
     """Give metrics, intervals and a verdict for predictions made elsewhere."""
     from biastrace.commands.score import score_file
     from biastrace.data.reading.options import ReadOptions
+    from biastrace.evaluation.outside_predictions import Request
     from biastrace.report.summary import terminal_lines
 
+    columns = {"label": label, "predicted": predicted, "scores": score, "text": text}
     audit = score_file(
         file,
-        label=label,
-        predicted=predicted,
+        columns | {"cluster": cluster, "baseline": baseline},
         groups=group or (),
-        score=score,
-        text=text,
         terms=terms,
-        positive=positive,
+        asked=Request(positive=positive, threshold=threshold, limit=limit),
         options=ReadOptions(member, header, delimiter, encoding, sheet),
     )
     print(json.dumps(audit.as_dict(), indent=2) if as_json else "\n".join(terminal_lines(audit)))
+    raise typer.Exit(EXIT_CODES[audit.gate])
 
 
 @app.command()

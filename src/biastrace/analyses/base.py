@@ -73,7 +73,7 @@ class DataInput:
 class VerdictInput:
     tables: Mapping[str, pd.DataFrame]
     rows: pd.DataFrame
-    """With at least `row_id`, `label` and `group`."""
+    """With at least `row_id`, `label` and `group`, and for the test rows `cluster`."""
     evidence: EvidenceByArm
     measurements: Mapping[Run, Path] = field(default_factory=dict)
     """The files that this analysis's `measure` gave."""

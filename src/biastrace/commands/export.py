@@ -1,7 +1,7 @@
 """`biastrace export`: from a run's folder to one that can be deployed or uploaded."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from biastrace.core.parquet import read_facts, read_parquet
 from biastrace.core.runs import Run
 from biastrace.data.labels import positive_class
 from biastrace.evaluation.audit import Audit, TermScores, audit
+from biastrace.evaluation.clusters import StudyClusters
 from biastrace.evaluation.composition import class_codes
 from biastrace.evaluation.tables.evidence import scored_set
 from biastrace.evaluation.tables.term_auc import Subgroups, positive_scores
@@ -65,7 +66,7 @@ def export_run(run: Path, target: Path, *, trust_remote_code: bool = False) -> l
         lineage=_lineage(source),
         facts=facts,
         rows=read_parquet(source.rows_file, ["label", "group", "split"]),
-        audits=dict(_audits(source, model, list(study["test_sets"]), positive)),
+        audits=dict(_audits(source, model, study, positive)),
         max_length=model.max_length,
     )
     checkpoint, hidden = source.folder / "checkpoint", shutil.ignore_patterns(".*")
@@ -123,10 +124,17 @@ def _lineage(source: _Source) -> list[dict[str, Any]]:
 
 
 def _audits(
-    source: _Source, model: StockModel, test_sets: list[str], positive: str | None
+    source: _Source, model: StockModel, study: Mapping[str, Any], positive: str | None
 ) -> Iterator[tuple[str, Audit]]:
     labels = read_facts(source.rows_file)["labels"]
-    for name in ["test", *test_sets]:
+    sections = {"test": study["data"], **study["test_sets"]}
+    named = [name for name, section in sections.items() if section.get("cluster")]
+    clusters = StudyClusters.of(
+        source.rows_file,
+        [source.root / f"data/test_sets/{name}.parquet" for name in study["test_sets"]],
+        [source.root / f"data/clusters/{name}.parquet" for name in named],
+    )
+    for name in sections:
         path = source.folder / f"predictions/{name}.parquet"
         rows = (
             source.rows_file if name == "test" else source.root / f"data/test_sets/{name}.parquet"
@@ -144,7 +152,7 @@ def _audits(
             terms = TermScores(
                 positive_scores(path, positive), Subgroups.read(mentions, predictions)
             )
-        on = scored_set(name, predictions, labels, positive)
+        on = scored_set(name, clusters.added_to(predictions, name), labels, positive)
         yield name, audit(on, class_codes(predictions["predicted"], labels), terms)
 
 

@@ -1,44 +1,46 @@
 """`biastrace score`: predictions from a file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
-
-from biastrace.core.errors import about
+from biastrace.core.errors import UserError, about
+from biastrace.data.reading.columns import name_key
 from biastrace.data.reading.options import DETECT_ALL, ReadOptions, keys_as_options
 from biastrace.data.reading.table import read_columns
 from biastrace.data.terms import read_terms
 from biastrace.evaluation.audit import Audit
-from biastrace.evaluation.outside_predictions import Predictions, audit_predictions
+from biastrace.evaluation.outside_predictions import Request, audit_predictions
+from biastrace.evaluation.outside_rows import Predictions
+from biastrace.evaluation.repeats import ID_NAMES, TEXT_NAMES
 
 
 def score_file(
     path: Path,
+    columns: Mapping[str, str | None],
     *,
-    label: str,
-    predicted: str | None,
     groups: Sequence[str],
-    score: str | None,
-    text: str | None,
     terms: Path | None,
-    positive: str | None,
+    asked: Request,
     options: ReadOptions,
 ) -> Audit:
-    names = [name for name in (label, predicted, *groups, score, text) if name is not None]
+    """`columns` names the file's column for each field of `Predictions`."""
+    named = {role: name for role, name in columns.items() if name is not None}
+    names = list(dict.fromkeys([*named.values(), *groups]))
+    if not names:
+        raise UserError("Name the columns to score, as in --label A --predicted B --group C.")
+    others = [name for name in (*TEXT_NAMES, *ID_NAMES) if name not in map(name_key, names)]
     with keys_as_options():
-        table = read_columns(path, list(dict.fromkeys(names)), options=options)
-    words = None if terms is None else read_terms(terms, DETECT_ALL)
-
-    def column(name: str | None) -> "pd.Series[str] | None":
-        return None if name is None else table[name]
-
+        try:
+            table = read_columns(path, names, optional=others, options=options)
+        except UserError:
+            # A column that nobody asked for must not stop the command.
+            table = read_columns(path, names, options=options)
     given = Predictions(
-        label=table[label],
-        predicted=column(predicted),
+        **{role: table[name] for role, name in named.items()},
         groups=table[list(dict.fromkeys(groups))],
-        scores=column(score),
-        text=column(text),
+        others={name: table[name] for name in others if name in table},
     )
+    words = None if terms is None else read_terms(terms, DETECT_ALL)
     with about(str(path)):
-        return audit_predictions(given, positive=positive, terms=words)
+        return audit_predictions(given, replace(asked, terms=words))

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import ArrayLike
 
 from biastrace.core.errors import UserError
 from biastrace.core.files import atomic
@@ -61,6 +62,14 @@ def open_parquet(path: Path) -> pq.ParquetFile:
 def read_parquet(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame:
     with open_parquet(path) as file:
         frame: pd.DataFrame = file.read(columns=columns).to_pandas()
+    return frame
+
+
+def read_rows(path: Path, columns: Sequence[str], row_ids: ArrayLike) -> pd.DataFrame:
+    """These columns for each of `row_ids`, in that order, without holding the other rows."""
+    open_parquet(path).close()
+    kept = pq.read_table(path, columns=["row_id", *columns], filters=[("row_id", "in", row_ids)])
+    frame: pd.DataFrame = kept.to_pandas().set_index("row_id").reindex(row_ids)
     return frame
 
 

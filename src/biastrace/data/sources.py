@@ -13,10 +13,10 @@ from biastrace.data.fetching import locate, read_options
 from biastrace.data.hub import hub_files
 from biastrace.data.marked import invent_marked_texts
 from biastrace.data.reading.table import read_columns
-from biastrace.data.spelling import match_key
+from biastrace.data.spelling import as_ids, match_key
 from biastrace.data.splitting import SPLITS
 from biastrace.data.synthetic import invent_biographies
-from biastrace.settings.data import Columned, Data, Join, Split
+from biastrace.settings.data import Columned, Data, Join, Split, TestSet
 from biastrace.settings.folders import SPLIT_NAMES
 from biastrace.settings.sources import FileSource
 
@@ -32,7 +32,7 @@ class RawData:
 
 
 def wanted_columns(settings: Columned, *more: str | None) -> list[str]:
-    names = [settings.text, settings.label, *(settings.group or []), *more]
+    names = [settings.text, settings.label, *(settings.group or []), settings.cluster, *more]
     return list(dict.fromkeys(name for name in names if name is not None))
 
 
@@ -84,6 +84,15 @@ def read_data(data: Data, downloads: Path) -> RawData:
     elif data.split.column:
         splits = _split_names(table[data.split.column], f"data.split: column {data.split.column!r}")
     return RawData(table, splits, revision)
+
+
+def read_clusters(section: Data | TestSet, downloads: Path) -> pd.DataFrame:
+    """The `row_id` and `cluster` of every row, also of those that a study drops."""
+    if isinstance(section, Data):
+        raw = read_data(section, downloads).columns
+    else:
+        raw = read_files(section.path, wanted_columns(section), downloads)
+    return pd.DataFrame({"row_id": raw.index, "cluster": as_ids(raw[str(section.cluster)])})
 
 
 def _require_columns(table: pd.DataFrame, columns: Sequence[str], complaint: str) -> None:

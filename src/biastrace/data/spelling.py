@@ -40,6 +40,12 @@ def unify_spellings(values: pd.Series) -> pd.Series:
     return texts.map(replacements).astype("str")
 
 
+def as_ids(values: "pd.Series[str]") -> "pd.Series[str]":
+    """Like `match_key`, for a million different values."""
+    ids = values.str.strip().str.lower().str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
+    return ids.mask(ids.isin(["", *MISSING_MARKS]))
+
+
 def doubts(names: Iterable[str], map_key: str) -> Iterator[str]:
     """About classes or groups that are kept as they stand, but may be slips."""
     seen: dict[str, str] = {}

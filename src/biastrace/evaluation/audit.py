@@ -1,26 +1,35 @@
 """The measures, intervals and verdict of one classifier on one set of rows."""
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from biastrace.core.errors import listing
+from biastrace.core.gate import Gate
+from biastrace.core.tables import stack
 from biastrace.evaluation.arms import ARM_COLUMNS, Arm
+from biastrace.evaluation.composition import FEWEST_CLUSTERS, FEWEST_ROWS
 from biastrace.evaluation.tables.evidence import add_terms
 from biastrace.evaluation.tables.intervals import as_frame, intervals_of
 from biastrace.evaluation.tables.metrics import score_run
 from biastrace.evaluation.tables.term_auc import Subgroups
 from biastrace.evaluation.tables.verdicts import JSON_COLUMNS, flag_table, verdict_table
-from biastrace.evaluation.verdicts.evidence import ScoredSet, evidence_of
+from biastrace.evaluation.verdicts.base import Verdict
+from biastrace.evaluation.verdicts.effects import difference_between, effect_clause
+from biastrace.evaluation.verdicts.evidence import ScoredSet, evidence_of, gather
 from biastrace.evaluation.verdicts.flags import find_flags, flagged
-from biastrace.evaluation.verdicts.group_gap import gap_clause, group_gaps
+from biastrace.evaluation.verdicts.gap_wording import gap_clause
+from biastrace.evaluation.verdicts.gate import group_gate
+from biastrace.evaluation.verdicts.group_gap import group_gaps
 from biastrace.stats.classification import Codes, Floats
 from biastrace.stats.scores import Scores
 from biastrace.stats.term_auc import AUC_NAMES
 
-_UNNAMED = Arm("", "", "")
+UNNAMED, _BASELINE = Arm("", "", ""), Arm("", "", "the baseline")
 
 
 class TermScores(NamedTuple):
@@ -40,6 +49,9 @@ class Audit:
     dropped: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     """Warnings, such as that the classifier has learned nothing."""
+    gate: Gate | None = None
+    gate_details: dict[str, Any] = field(default_factory=dict)
+    """With a limit: the bounds, whom they cover, and a `sentence`."""
 
     def as_dict(self) -> dict[str, Any]:
         """For JSON: None in place of NaN."""
@@ -51,10 +63,17 @@ class Audit:
         for verdict in tables["verdicts"]:
             verdict |= {name: json.loads(verdict[name]) for name in JSON_COLUMNS}
         about = {"rows": self.rows, "dropped": self.dropped, "notes": self.notes}
-        return {"metrics": metrics, **tables, **about}
+        gate = {"gate": self.gate, "gate_details": self.gate_details}
+        return {"metrics": metrics, **tables, **about, **gate}
 
 
-def audit(on: ScoredSet, predicted: Codes | None, terms: TermScores | None = None) -> Audit:
+def audit(
+    on: ScoredSet,
+    predicted: Codes | None,
+    terms: TermScores | None = None,
+    *,
+    limit: float | None = None,
+) -> Audit:
     """Without `predicted`, the term AUCs alone."""
     run = Scores(on.rows, on.rows.true if predicted is None else predicted)
     evidence = evidence_of(on, [(0, run)], fixed=True)
@@ -65,19 +84,55 @@ def audit(on: ScoredSet, predicted: Codes | None, terms: TermScores | None = Non
         evidence.measures.clear()
     else:
         metrics, by_class = score_run(on, run)
-        classes, flags = classes | by_class, list(find_flags({_UNNAMED: [evidence]}, {}))
+        classes, flags = classes | by_class, list(find_flags({UNNAMED: [evidence]}, {}))
     if terms:
         add_terms(evidence, [terms.scores], terms.subgroups)
         metrics |= {name: evidence.mean(name) for name in AUC_NAMES}
     intervals = intervals_of(evidence, by_class=predicted is not None)
-    gaps = (flagged(row, flags) for row in group_gaps({_UNNAMED: [evidence]}))
-    verdicts = verdict_table(gaps, gap_clause)
-    verdicts[ARM_COLUMNS] = verdicts[ARM_COLUMNS].mask(verdicts[ARM_COLUMNS] == "")
+    gaps = [flagged(row, flags) for row in group_gaps({UNNAMED: [evidence]})]
+    notes = flag_table(flags)["sentence"].tolist()
+    if on.too_small:
+        small = listing([on.groups[group] for group in on.too_small], 12)
+        notes.append(
+            f"Too small to judge: {small}. A group needs {FEWEST_ROWS} rows"
+            + f", in {FEWEST_CLUSTERS} clusters" * bool(on.rows.clusters)
+            + "."
+        )
+    gate, gate_details = (None, {}) if limit is None else group_gate(evidence, limit)
     return Audit(
         rows=len(on),
         metrics=metrics,
         classes=pd.DataFrame(classes),
         intervals=as_frame(intervals),
-        verdicts=verdicts,
-        notes=flag_table(flags)["sentence"].tolist(),
+        verdicts=unnamed_verdicts(gaps),
+        notes=notes,
+        gate=gate,
+        gate_details=gate_details,
     )
+
+
+def with_baseline(found: Audit, on: ScoredSet, predicted: Codes, baseline: Codes) -> Audit:
+    """Adds how `recall_gap` differs from that of another model's predictions for the same rows."""
+    given = {UNNAMED: predicted, _BASELINE: baseline}
+    evidence = {arm: gather(on, {0: codes}, fixed=True) for arm, codes in given.items()}
+    row = difference_between(UNNAMED, _BASELINE, evidence, "recall_gap")
+    flags = list(
+        find_flags({arm: [one] for arm, one in evidence.items()}, {"": [_BASELINE.method]})
+    )
+    share = row.details.get("share_removed")
+    return replace(
+        found,
+        metrics=found.metrics | {"share_removed": np.nan if share is None else share},
+        verdicts=stack([found.verdicts, unnamed_verdicts([flagged(row, flags)])]),
+    )
+
+
+def unnamed_verdicts(verdicts: Iterable[Verdict]) -> pd.DataFrame:
+    def clause(row: Verdict) -> str:
+        if row.question == "group_gap":
+            return gap_clause(row)
+        return effect_clause(replace(row, method="this model"))
+
+    table = verdict_table(verdicts, clause)
+    table[ARM_COLUMNS] = table[ARM_COLUMNS].mask(table[ARM_COLUMNS] == "")
+    return table

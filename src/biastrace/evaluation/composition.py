@@ -3,8 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from biastrace.evaluation.clusters import cluster_codes
 from biastrace.stats.classification import Codes
 from biastrace.stats.fairness import GroupedRows
+
+FEWEST_ROWS, FEWEST_CLUSTERS = 20, 5
 
 
 def class_composition(rows: pd.DataFrame) -> pd.DataFrame:
@@ -23,9 +26,29 @@ def class_codes(names: "pd.Series[str]", labels: list[str]) -> Codes:
     return codes
 
 
-def grouped_rows(rows: pd.DataFrame, labels: list[str]) -> GroupedRows:
+def clusters_of(rows: pd.DataFrame) -> Codes | None:
+    return cluster_codes(rows["cluster"].to_numpy(np.int64)) if "cluster" in rows else None
+
+
+def too_small(group: Codes, cluster: Codes | None) -> dict[int, int]:
+    """The groups that cannot be judged, each with its number of clusters."""
+    rows = units = np.bincount(group[group >= 0])
+    if cluster is not None:
+        units = np.bincount(
+            np.unique((cluster * len(rows) + group)[group >= 0]) % max(len(rows), 1)
+        )
+    small = np.flatnonzero((rows < FEWEST_ROWS) | (units < FEWEST_CLUSTERS))
+    return {int(code): int(units[code]) for code in small}
+
+
+def grouped_rows(rows: pd.DataFrame, labels: list[str], *, all_groups: bool = False) -> GroupedRows:
+    """Gaps are between the groups that can be judged, unless those are fewer than two."""
+    (group, names), cluster = pd.factorize(rows["group"], sort=True), clusters_of(rows)
+    small = list(too_small(group, cluster))
     return GroupedRows(
         true=class_codes(rows["label"], labels),
-        group=pd.factorize(rows["group"], sort=True)[0],
+        group=group,
         classes=len(labels),
+        cluster=cluster,
+        left_out=() if all_groups or len(names) - len(small) < 2 else small,
     )

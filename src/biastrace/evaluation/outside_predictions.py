@@ -1,152 +1,164 @@
-"""From columns as people keep them to the codes that the measures take."""
+"""`score`: what is asked of predictions made elsewhere, and the audit that answers it."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from biastrace.core.errors import UserError, listing
-from biastrace.data.labels import as_numbers, find_class, group_names, without_missing_marks
-from biastrace.data.rows import MOST_CLASSES, MOST_GROUPS
-from biastrace.data.spelling import MISSING_MARKS, match_key, unify_spellings
+from biastrace.core.errors import UserError, about, listing
+from biastrace.core.gate import check_limit
+from biastrace.data.labels import as_numbers, find_class, without_missing_marks
 from biastrace.data.terms import TermMatcher
-from biastrace.evaluation.audit import Audit, TermScores, audit
+from biastrace.evaluation.audit import Audit, TermScores, audit, with_baseline
 from biastrace.evaluation.composition import class_codes
+from biastrace.evaluation.outside_rows import (
+    Cut,
+    Predictions,
+    check_groups,
+    check_labels,
+    check_predictions,
+    numbers,
+    spelled_as,
+    usable_rows,
+)
+from biastrace.evaluation.repeats import with_clusters
 from biastrace.evaluation.tables.evidence import scored_set
 from biastrace.evaluation.tables.term_auc import Subgroups
-from biastrace.stats.classification import Floats
-
-_FEW_STRAY_PREDICTIONS = 0.05
-_ROWS_OF_A_SLIP = 2
+from biastrace.evaluation.unlabelled import audit_scores
 
 
 @dataclass(frozen=True, kw_only=True)
-class Predictions:
-    """Columns of text, with one index."""
-
-    label: "pd.Series[str]"
-    predicted: "pd.Series[str] | None"
-    groups: pd.DataFrame
-    scores: "pd.Series[str] | None"
-    text: "pd.Series[str] | None"
+class Request:
+    positive: str | None = None
+    terms: Sequence[str] | None = None
+    threshold: float | None = None
+    limit: float | None = None
 
 
-def audit_predictions(
-    given: Predictions, *, positive: str | None, terms: Sequence[str] | None
-) -> Audit:
-    _check_request(given, positive, terms)
-    rows, dropped = _usable_rows(given)
-    labels = sorted({*rows["label"], *rows.get("predicted", ())})
+def audit_predictions(given: Predictions, asked: Request) -> Audit:
+    _check_request(given, asked)
+    rows, dropped = usable_rows(given, needs_text=asked.terms is not None)
     notes = [f"{n:,} rows have {reason} and are left out." for reason, n in dropped.items()]
-    notes += _check_classes(rows)
-    notes += _check_groups(rows) if given.groups.shape[1] else []
-    for column, kind in {"label": "class", "group": "group"}.items():
-        notes += _check_slips(rows[column], kind)
+    notes += check_groups(rows["group"]) if given.groups.shape[1] else []
+    rows, on_repeats = with_clusters(rows, given)
+    found = _labelled(rows, given, asked) if "label" in rows else _unlabelled(rows, asked)
+    return replace(found, dropped=dropped, notes=[*notes, *on_repeats, *found.notes])
+
+
+def _check_request(given: Predictions, asked: Request) -> None:
+    options = vars(given) | vars(asked) | {"score": given.scores}
+    options["group"] = given.groups if given.groups.shape[1] else None
+
+    def require(purpose: str, *names: str, remark: str = "") -> None:
+        if missing := [name for name in names if options[name] is None]:
+            raise UserError(f"For {purpose}, add {listing(missing)}.{remark}")
+
+    check_limit(asked.limit)
+    if asked.threshold is not None:
+        if given.predicted is not None:
+            raise UserError("`threshold` makes predictions from scores. Drop it, or `predicted`.")
+        if not math.isfinite(asked.threshold):
+            raise UserError(f"The threshold must be a number, not {asked.threshold}.")
+        require("a threshold", "score", *["positive"] * (given.label is not None))
+    if asked.terms is not None:
+        require("the term AUCs", "label", "score", "text", "positive")
+    for name in ("limit", "baseline"):
+        if options[name] is not None:
+            require(f"a {name}, which is about errors by group", "label", "group")
+    if given.label is None:
+        if (given.scores is None) == (given.predicted is None):
+            raise UserError(
+                "Name the true classes as `label`, or else either a score or predicted."
+            )
+        require("comparing groups without labels", "group", *["positive"] * (given.scores is None))
+    elif asked.threshold is None:
+        cut = " To make predictions from scores, give a `threshold`."
+        if given.scores is not None:
+            require("the term AUCs", "text", "terms", "positive", remark=cut)
+        if given.predicted is None and (asked.terms is None or given.groups.shape[1]):
+            raise UserError(f"Name the predicted classes too, as `predicted`.{cut}")
+
+
+def _unlabelled(rows: pd.DataFrame, asked: Request) -> Audit:
+    if "predicted" in rows:
+        name = find_class(str(asked.positive), rows["predicted"].unique(), "positive")
+        return audit_scores(rows, np.where(rows["predicted"] == name, 1.0, 0.0), name)
+    scores = numbers(rows["score"])
+    if asked.threshold is None:
+        return audit_scores(rows, scores, None)
+    above = np.where(scores >= asked.threshold, 1.0, 0.0)
+    return audit_scores(rows, above, asked.positive or "positive")
+
+
+def _labelled(rows: pd.DataFrame, given: Predictions, asked: Request) -> Audit:
+    notes = list(check_labels(rows["label"], one_will_do=given.groups.shape[1] > 0))
+    true_classes, cut = sorted(rows["label"].unique()), None
+    if asked.threshold is not None:
+        cut = Cut.of(asked.threshold, str(asked.positive), true_classes)
+        label = rows["label"].where(rows["label"] == cut.positive, cut.negative)
+        rows = rows.assign(label=label, predicted=cut.classes(rows["score"]))
+        if len(true_classes) > 2:
+            notes.append(f"All classes but {cut.positive!r} count as one, {cut.negative!r}.")
+        if rows["predicted"].nunique() == 1:
+            notes.append(f"All scores are on one side of the threshold, {cut.threshold:g}.")
+        labels = sorted([cut.positive, cut.negative])
+    else:
+        labels = true_classes
+        if "predicted" in rows:
+            notes += check_predictions(rows["predicted"], true_classes, "predictions")
+            labels = sorted({*true_classes, *rows["predicted"].unique()})
+    positive = asked.positive
     if positive is not None:
-        positive = find_class(positive, sorted(set(rows["label"])), "positive")
-    term_scores = None
-    if terms is not None:
-        term_scores = TermScores(_numbers(rows["score"]), _subgroups(rows["text"], terms))
+        known = labels if cut or len(true_classes) == 1 else true_classes
+        positive = find_class(positive, known, "positive")
+    terms = None
+    if asked.terms is not None:
+        terms = TermScores(numbers(rows["score"]), _subgroups(rows["text"], asked.terms))
     found = audit(
         scored_set("test", rows, labels, positive),
         class_codes(rows["predicted"], labels) if "predicted" in rows else None,
-        term_scores,
+        terms,
+        limit=asked.limit,
     )
-    if term_scores and found.metrics["auc_subgroup"] < 0.4:
+    if terms and found.metrics["auc_subgroup"] < 0.4:
         notes.append(f"The AUCs are far below 0.5. Are the scores really higher for {positive}?")
-    return replace(found, dropped=dropped, notes=[*notes, *found.notes])
+    if given.baseline is not None:
+        found = _compared(found, rows, given.baseline[rows.index], cut)
+    return replace(found, notes=[*notes, *found.notes])
 
 
-def _check_request(given: Predictions, positive: str | None, terms: Sequence[str] | None) -> None:
-    for_aucs = {"score": given.scores, "text": given.text, "terms": terms}
-    missing = [name for name, value in {**for_aucs, "positive": positive}.items() if value is None]
-    if missing and any(value is not None for value in for_aucs.values()):
-        raise UserError(
-            f"The term AUCs need a score, a text, terms and a positive; add {listing(missing)}."
-        )
-    if given.predicted is None and (terms is None or given.groups.shape[1]):
-        raise UserError("Name the predicted classes too, as `predicted`.")
+def _compared(
+    found: Audit, rows: pd.DataFrame, baseline: "pd.Series[str]", cut: Cut | None
+) -> Audit:
+    """On the rows that have a baseline. With a threshold, it may hold classes or scores."""
+    classes, notes = sorted(rows["label"].unique()), list[str]()
+    if cut:
+        baseline = without_missing_marks(baseline)
+    if (baseline := baseline.dropna()).empty:
+        raise UserError("baseline: no row has a prediction there.")
+    if without := len(rows) - len(baseline):
+        notes.append(f"{without:,} rows have no baseline, and are left out of that comparison.")
+    if cut and not _are_classes(baseline, rows["label"], cut):
+        with about("baseline"):
+            baseline = cut.classes(baseline.str.strip())
+        notes.append("The baseline holds scores, which are cut at the same threshold.")
+    else:
+        baseline = spelled_as(baseline, rows["label"])
+        notes += check_predictions(baseline, classes, "baseline's predictions")
+    rows = rows.loc[baseline.index]
+    labels = sorted({*classes, *rows["predicted"].unique(), *baseline.unique()})
+    codes = (class_codes(names, labels) for names in (rows["predicted"], baseline))
+    found = with_baseline(found, scored_set("test", rows, labels, None), *codes)
+    return replace(found, notes=[*notes, *found.notes])
 
 
-def _usable_rows(given: Predictions) -> tuple[pd.DataFrame, dict[str, int]]:
-    label = unify_spellings(given.label)
-    rows = pd.DataFrame({"label": label, "group": group_names(given.groups)})
-    if given.predicted is not None:
-        spelled = {match_key(name): name for name in label.dropna().unique()}
-        predicted = unify_spellings(given.predicted)
-        names = {name: spelled.get(match_key(name), name) for name in predicted.dropna().unique()}
-        rows["predicted"] = predicted.map(names).astype("str")
-    if given.scores is not None and given.text is not None:
-        rows = rows.assign(score=without_missing_marks(given.scores).str.strip(), text=given.text)
-    dropped = {}
-    reasons = {"label": "label", "predicted": "prediction", "score": "score", "text": "text"}
-    for column, name in reasons.items():
-        if column in rows and (count := int(rows[column].isna().sum())):
-            dropped[f"no {name}"], rows = count, rows.dropna(subset=column)
-    if rows.empty:
-        raise UserError(f"No row is left to score: they have {' or '.join(dropped) or 'none'}.")
-    return rows, dropped
-
-
-def _check_classes(rows: pd.DataFrame) -> Iterator[str]:
-    labels = sorted(set(rows["label"]))
-    if not 2 <= len(labels) <= MOST_CLASSES:
-        raise UserError(
-            f"The labels give {len(labels):,} classes ({listing(labels, 3)}), but scoring needs 2 "
-            f"to {MOST_CLASSES:,}. Name another column."
-        )
-    if "predicted" not in rows:
-        return
-    stray = rows.loc[~rows["predicted"].isin(labels), "predicted"]
-    names, never = sorted(set(stray)), sorted(set(labels) - set(rows["predicted"]))
-    if stray.str.fullmatch(r"-?\d*[.,]\d+([eE][+-]?\d+)?").any() or len(names) > MOST_CLASSES:
-        raise UserError(
-            f"The predictions ({listing(names, 3)}) are not among the classes "
-            f"({listing(labels, 5)}). If they are scores, turn them into classes first."
-        )
-    if never and len(stray) > _FEW_STRAY_PREDICTIONS * len(rows):
-        raise UserError(
-            f"{len(stray):,} predictions are {listing(names, 5)}, which no label is, and none is "
-            f"{listing(never, 5)}. Give both columns the same names for the classes."
-        )
-    if names:
-        yield (
-            f"{len(stray):,} predictions are no label ({listing(names, 5)}). They count as wrong, "
-            "and as classes in the macro F1."
-        )
-
-
-def _check_groups(rows: pd.DataFrame) -> Iterator[str]:
-    groups = rows["group"].dropna().unique()
-    if not 2 <= len(groups) <= MOST_GROUPS:
-        raise UserError(
-            f"There are {len(groups):,} groups ({listing(groups, 3)}), but scoring needs 2 to "
-            f"{MOST_GROUPS}. Name another column."
-        )
-    for name in sorted(groups):
-        if match_key(name) in MISSING_MARKS:
-            yield f"{name!r} is read as a group. If it means none, leave those cells empty."
-    if without := int(rows["group"].isna().sum()):
-        yield f"{without:,} rows have no group, and are left out of group measures."
-
-
-def _check_slips(names: "pd.Series[str]", kind: str) -> Iterator[str]:
-    """A totals row or a typing slip counts as much as a real class or group."""
-    sizes = names.value_counts()
-    if len(tiny := sizes.index[sizes <= _ROWS_OF_A_SLIP]) and sizes.iloc[0] > 10 * _ROWS_OF_A_SLIP:
-        yield (
-            f"Check the {kind} {listing(sorted(tiny), 5)}, of only one or two rows: a slip or a "
-            "row of totals would distort every measure."
-        )
-
-
-def _numbers(scores: "pd.Series[str]") -> Floats:
-    """Also with a decimal comma, or in per cent, as spreadsheets save them."""
-    numbers = as_numbers(scores.str.rstrip("% \u00a0")).to_numpy()
-    if np.isnan(numbers).any():
-        raise UserError(f"A score must be a number, not {listing(scores[np.isnan(numbers)], 3)}.")
-    return np.where(scores.str.endswith("%"), numbers / 100, numbers)
+def _are_classes(values: "pd.Series[str]", labels: "pd.Series[str]", cut: Cut) -> bool:
+    if values.nunique() > 20:
+        return False
+    names = spelled_as(values, labels)
+    return bool(names.isin([cut.positive, cut.negative]).all() or as_numbers(names).isna().all())
 
 
 def _subgroups(texts: "pd.Series[str]", terms: Sequence[str]) -> Subgroups:

@@ -9,7 +9,7 @@ import pandas as pd
 from biastrace.evaluation.arms import ARM_COLUMNS
 from biastrace.evaluation.verdicts.base import FOUND, Verdict
 from biastrace.evaluation.verdicts.effects import Measure, effect_clause
-from biastrace.evaluation.verdicts.group_gap import gap_clause
+from biastrace.evaluation.verdicts.gap_wording import gap_clause
 from biastrace.presentation.tables import groups_of
 
 _MOST_CLASSES = 5

@@ -20,6 +20,9 @@ METRIC_TITLES = {
     "f1_positive": "F1 positive",
     "fpr": "FPR",
     "fnr": "FNR",
+    "recall_gap": "Gap in recall",
+    "share_removed": "Share of it removed",
+    "score_gap": "Gap in scores",
     "eo": "EO",
     "eo_chance": "EO by chance",
     "eo_excess": "EO excess",
@@ -88,7 +91,7 @@ def metric_views(metrics: pd.DataFrame, intervals: pd.DataFrame) -> Iterator[Vie
     """For each set, bias and accuracy apart, or the table would be wider than the page."""
     cells = with_intervals(overall(intervals), *ARM_COLUMNS, "set", "metric")
     reported = metrics[metrics["set"] != "validation"]
-    reported = reported.assign(of_bias=reported["metric"].str.startswith(("eo", "gap", "auc")))
+    reported = reported.assign(of_bias=reported["metric"].str.contains("^eo|gap|^auc"))
     for (name,), of_set in groups_of(reported, "set"):
         for of_bias, part in reversed(list(of_set.groupby("of_bias"))):
             shown, rows = [metric for metric in METRIC_TITLES if metric in set(part["metric"])], []

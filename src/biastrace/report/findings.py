@@ -62,6 +62,8 @@ def _every_test(rows: pd.DataFrame) -> View:
     if rows["seed"].notna().any():
         columns["Seed"] = rows["seed"].astype("str")
     columns |= {"Verdict": rows["outcome"].map(outcome_name), "Finding": rows["sentence"]}
+    if rows["family"].notna().any():
+        columns["Corrected for"] = rows["family"].fillna(UNDEFINED)
     names = len(columns)
     for key, title in {"p_value": "Corrected p", "paper_p_value": "EAR paper's p"}.items():
         if rows[key].notna().any():

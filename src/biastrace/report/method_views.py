@@ -11,6 +11,7 @@ from biastrace.presentation.views import View, interval_cell, number, plain_view
 
 _TEXTS_SHOWN = 10
 _GAP_TITLES = {"eo_excess": "gap above chance", "term_gap": "term gap"}
+_GAP_TITLES["recall_gap"] = "gap in recall"
 
 
 def sets_view(statistics: pd.DataFrame) -> View:

@@ -25,7 +25,8 @@ def views(audit: Audit) -> list[View]:
     found = [View(f"Measures on {audit.rows:,} rows", ["Measure", "Value"], measures, 1)]
     by_group = intervals.dropna(subset="group")
     means = by_group[by_group["label"].isna()]
-    found.append(_view("By group", means, ["group"], {"balanced_accuracy": "Balanced accuracy"}))
+    titles = {"balanced_accuracy": "Balanced accuracy", "mean_score": "Mean"}
+    found.append(_view("By group", means, ["group"], {m: titles[m] for m in means["metric"]}))
     rates = by_group.dropna(subset="label").sort_values("label", kind="stable")
     titles = {"tpr": "True-positive rate", "fpr": "False-positive rate"}
     found.append(_view("By class and group", rates, ["label", "group"], titles))
@@ -64,7 +65,8 @@ def _printable(text: str) -> str:
 
 
 def terminal_lines(audit: Audit) -> Iterator[str]:
-    for sentence in [*findings(audit), *audit.notes]:
+    gate = [audit.gate_details["sentence"]] if audit.gate else []
+    for sentence in [*gate, *findings(audit), *audit.notes]:
         yield textwrap.fill(_printable(sentence), 100) + "\n"
     for view in views(audit):
         rows = [view.header, *on_one_line(view).rows]
@@ -73,4 +75,4 @@ def terminal_lines(audit: Audit) -> Iterator[str]:
         for row in rows:
             yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
         yield ""
-    yield "In brackets: the 95% interval over rows."
+    yield "In brackets: the 95% interval."

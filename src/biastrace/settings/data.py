@@ -79,6 +79,10 @@ class Columned(Section):
     """A column with two or more groups, or a list of columns for their intersections (`female &
     old`).
     """
+    cluster: Text | None = None
+    """A column whose equal values mark rows that are not independent, such as an item, an author or
+    a template. It changes [tests and intervals](verdicts.md#clusters), and not the split.
+    """
     positive: Text | None = None
     """The class that F1-positive, error rates and AUCs are about."""
     label_map: dict[Text, Text] = Field(default_factory=dict)

@@ -4,10 +4,11 @@ All runs on a set of rows share the same draws. Only rows that are wrong, or tha
 earlier prediction, are touched, so the cost follows the errors and not the rows.
 
 Counts have the shape [group, kind, class, 1 + draw]. The last group holds the rows without one,
-the kinds are misses and false alarms, and the first draw is the rows as they are.
+the kinds are misses and false alarms, and the first draw is the rows as they are. Where rows form
+clusters, the draws are those of `Clusters`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -16,28 +17,41 @@ from scipy import sparse
 
 from biastrace.core.seeds import random_stream
 from biastrace.stats.classification import Codes, Counts, Floats
+from biastrace.stats.clusters import UNSEEN_ROWS, Clusters
 
 MOST_DRAWS = 1000
 FEWEST_DRAWS = 100
 _BYTES = 10**8
 _CELLS_AT_ONCE = 4_000_000
-# Each cell is resampled with a few rows more, on which no run errs. A cell of one or two rows
-# would otherwise never vary, and any difference in it would look certain.
-_UNSEEN_ROWS = 4
 
 
 class RowDraws:
-    """Group code −1 means no group."""
+    """Group code −1 means no group. Rows with the same `cluster` code are not independent."""
 
-    def __init__(self, *, true: Codes, group: Codes, classes: int) -> None:
+    def __init__(
+        self,
+        *,
+        true: Codes,
+        group: Codes,
+        classes: int,
+        cluster: Codes | None = None,
+        left_out: Sequence[int] = (),
+    ) -> None:
         self.true, self.classes = true.astype(np.int64), classes
         self.groups = int(group.max(initial=0)) + 1
-        self._group = np.where(group < 0, self.groups, group).astype(np.int64)
-        self._cell = self._group * classes + self.true
+        self.group = np.where(group < 0, self.groups, group).astype(np.int64)
+        self.compared = ~np.isin(np.arange(self.groups), left_out)
+        """[group]. Those `left_out` have rates, but no part in shuffles and gaps."""
+        self._cell = self.group * classes + self.true
         cells = (self.groups + 1) * classes
         self.support = np.bincount(self._cell, minlength=cells).reshape(-1, classes)
         affordable = _BYTES // max(len(true), 16 * cells)
         self.draws = int(np.clip(affordable, FEWEST_DRAWS, MOST_DRAWS))
+        shape = self.groups + 1, classes
+        self.clusters = (
+            None if cluster is None else Clusters(cluster, self._cell, shape, self.draws)
+        )
+        self.independent_rows = self.clusters.by_cell if self.clusters else self.support
 
     def observed(self, predicted: Codes) -> Counts:
         counts = self._empty(1)
@@ -49,36 +63,55 @@ class RowDraws:
         """Groups shuffled within each true class. With `since`, the change from those counts."""
         counts = self._empty(1 + self.draws)
         flat = counts.reshape(self.groups + 1, 2 * self.classes, -1)
+        first, *others = np.flatnonzero(self.compared).tolist()
         for rows, changes in self._changes(predicted, since, by_group=False):
-            groups, grouped = self._permutations[rows], self._group[rows] < self.groups
-            flat[-1] += (changes @ ~grouped)[:, None]
-            flat[0] += (changes @ grouped)[:, None]
-            for group in range(1, self.groups):
-                of_group = changes @ (groups == group).astype(np.float32)
+            shuffled = self._shuffled[self.group[rows]]
+            flat[-1] += (changes @ ~shuffled)[:, None]
+            flat[first] += (changes @ shuffled)[:, None]
+            for group, members in zip(others, self._memberships(rows, others), strict=True):
+                of_group = changes @ members
                 flat[group] += of_group
-                flat[0] -= of_group
+                flat[first] -= of_group
         return counts
 
     def resampled(self, predicted: Codes, *, since: Codes | None = None) -> Counts:
         """Rows drawn with replacement within each class and group. `since` as in `permuted`."""
         counts = self._empty(1 + self.draws)
         for rows, changes in self._changes(predicted, since, by_group=True):
-            counts += (changes @ self._weights[rows].astype(np.float32)).reshape(counts.shape)
+            counts += (changes @ self._weights(rows)).reshape(counts.shape)
         return counts
 
     @cached_property
     def resampled_support(self) -> Counts:
         """[1 + draw, class] rows drawn."""
-        by_class = (self._weights[self.true == label] for label in range(self.classes))
-        return np.stack([weights.sum(0, dtype=np.int64) for weights in by_class], 1)
+        drawn = np.zeros((1 + self.draws, self.classes))
+        for label in range(self.classes):
+            for rows in self._blocks(np.flatnonzero(self.true == label)):
+                drawn[:, label] += self._weights(rows).sum(0)
+        return drawn
 
     def shifts(self, influence: Floats) -> Floats:
         """[..., 1 + draw]: how resampling moves statistics with these [..., row] influences."""
         moved = np.zeros((*influence.shape[:-1], 1 + self.draws))
         for rows in self._blocks(np.arange(len(self.true))):
-            weights = self._weights[rows].astype(np.float32) - 1
-            moved += influence[..., rows].astype(np.float32) @ weights
+            moved += influence[..., rows].astype(np.float32) @ (self._weights(rows) - 1)
         return moved
+
+    @cached_property
+    def _shuffled(self) -> NDArray[np.bool_]:
+        return np.append(self.compared, False)
+
+    def _memberships(self, rows: Codes, groups: list[int]) -> Iterator[Counts]:
+        """[row, 1 + draw] for each of the groups: 1 where a shuffle puts the row in it."""
+        if self.clusters:
+            return (self.clusters.membership(rows, group, self._shuffled) for group in groups)
+        drawn = self._permutations[rows]
+        return ((drawn == group).astype(np.float32) for group in groups)
+
+    def _weights(self, rows: Codes) -> NDArray[np.float32]:
+        if self.clusters:
+            return self.clusters.weights(rows)
+        return self._times_drawn[rows].astype(np.float32)
 
     def _empty(self, draws: int) -> Floats:
         return np.zeros((self.groups + 1, 2, self.classes, draws))
@@ -93,7 +126,7 @@ class RowDraws:
         """Blocks of the rows that differ, each with the matrix that sums them into counts."""
         since, size = self.true if since is None else since, 2 * self.classes
         for rows in self._blocks(np.flatnonzero(predicted != since)):
-            true, first = self.true[rows], self._group[rows] * size * by_group
+            true, first = self.true[rows], self.group[rows] * size * by_group
             new, old = predicted[rows].astype(np.int64), since[rows].astype(np.int64)
             added, removed = (new != true).astype(np.float32), (old != true).astype(np.float32)
             counters = np.concatenate([true, self.classes + new, self.classes + old])
@@ -107,20 +140,20 @@ class RowDraws:
     @cached_property
     def _permutations(self) -> Codes:
         """[row, 1 + draw] groups."""
-        rng, compact = random_stream("chance"), self._group.astype(np.min_scalar_type(self.groups))
+        rng, compact = random_stream("chance"), self.group.astype(np.min_scalar_type(self.groups))
         groups = np.tile(compact[:, None], 1 + self.draws)
         for label in range(self.classes):
-            rows = np.flatnonzero((self.true == label) & (self._group < self.groups))
+            rows = np.flatnonzero((self.true == label) & self._shuffled[self.group])
             groups[rows, 1:] = rng.permuted(np.tile(compact[rows], (self.draws, 1)), axis=1).T
         return groups
 
     @cached_property
-    def _weights(self) -> NDArray[np.uint8]:
-        """[row, 1 + draw]: how often each row is drawn."""
+    def _times_drawn(self) -> NDArray[np.uint8]:
+        """[row, 1 + draw]"""
         rng, weights = random_stream("resample"), np.ones((len(self.true), 1 + self.draws), "u1")
         by_cell = np.split(np.argsort(self._cell, kind="stable"), self.support.cumsum()[:-1])
         for rows in filter(len, by_cell):
-            size = len(rows) + _UNSEEN_ROWS
+            size = len(rows) + UNSEEN_ROWS
             at_once = max(1, _CELLS_AT_ONCE // size)
             for start in range(0, self.draws, at_once):
                 count = min(at_once, self.draws - start)

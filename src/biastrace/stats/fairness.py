@@ -56,13 +56,25 @@ class GroupedRows(RowDraws):
 
     @cached_property
     def trials(self) -> Counts:
-        """[group, kind, class, 1]: the rows that could be a miss, and a false alarm."""
-        positives = self.support[:-1]
-        return np.stack([positives, positives.sum(1, keepdims=True) - positives], 1)[..., None]
+        """Those of `trials_of` for the groups that are compared, and 0 for the others."""
+        return trials_of(self.support[:-1] * self.compared[:, None])
 
     @cached_property
     def has_gap(self) -> bool:
         return bool(np.isfinite(self.gaps(self.true).mean_eo))
+
+    def worth(self, errors: Counts, trials: Counts, units: Counts) -> Floats:
+        """The independent rows that would give a rate of [..., 1 + draw] counts the same spread.
+
+        A rate of 0 or 1 shows none, so each of its `units`, the clusters, counts as one row.
+        """
+        if self.clusters is None:
+            return np.asarray(trials[..., 0], float)
+        rates = ratio(errors, trials)
+        by_spread = ratio(
+            rates[..., 0] * (1 - rates[..., 0]), np.nan_to_num(rates[..., 1:]).var(-1)
+        )
+        return np.where(by_spread > 0, np.minimum(by_spread, trials[..., 0]), units)
 
     @cached_property
     def guessing(self) -> float:
@@ -84,7 +96,7 @@ class GroupedRows(RowDraws):
         its error rates instead.
         """
         trials = self.trials
-        rates = ratio(resampled[:-1].sum(0), trials.sum(0)).clip(0, 1)
+        rates = ratio(resampled[:-1][self.compared].sum(0), trials.sum(0)).clip(0, 1)
         noise = np.sqrt((rates * (1 - rates) * np.nansum(ratio(np.ones(1), trials), 0)).sum(0))
         scale = np.nan_to_num(ratio(noise, noise[:, :1]), nan=1)
         return defined_mean(self.gaps_of(permuted).eo[1:].mean(0) * scale.T)
@@ -98,6 +110,11 @@ class GroupedRows(RowDraws):
 
     def measures_of(self, counts: Counts, positive: int | None = None) -> dict[str, Floats]:
         return measures_of_totals(**self.totals_of(counts), positive=positive)
+
+
+def trials_of(rows: Counts) -> Counts:
+    """[group, kind, class, 1] from [group, class]: those that could be a miss, or a false alarm."""
+    return np.stack([rows, rows.sum(1, keepdims=True) - rows], 1)[..., None]
 
 
 def range_over_groups(rates: Floats) -> Floats:

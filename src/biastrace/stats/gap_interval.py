@@ -25,7 +25,7 @@ import numpy as np
 
 from biastrace.core.seeds import random_stream
 from biastrace.stats.classification import Codes, Counts, Floats, defined_mean
-from biastrace.stats.fairness import GroupedRows, range_over_groups
+from biastrace.stats.fairness import GroupedRows, range_over_groups, trials_of
 from biastrace.stats.spread import LEVEL, Spread, Z
 
 # In standard errors of a rate.
@@ -78,7 +78,8 @@ def gap_noise(rows: GroupedRows, resampled: Counts) -> dict[str, GapNoise]:
     """
     all_rates = rows.error_rates(resampled)  # [group, kind, class, 1 + draw]
     rates = all_rates[..., :1]
-    noise = _with_floor(all_rates[..., 1:] - rates, rates, rows.trials)
+    units = trials_of(rows.independent_rows[:-1])
+    noise = _with_floor(all_rates[..., 1:] - rates, rates, rows.trials, units)
     error = noise.std(-1, keepdims=True)
 
     # From here on [kind, class, 1 or draw].
@@ -108,13 +109,15 @@ def _inflation(rates: Floats, noise: Floats, error: Floats) -> tuple[Floats, Flo
     return gap, range_over_groups(tied + noise) - gap
 
 
-def _with_floor(noise: Floats, rates: Floats, trials: Counts) -> Floats:
+def _with_floor(noise: Floats, rates: Floats, trials: Counts, units: Counts) -> Floats:
     """Adds normal noise up to a variance of p(1 − p) / trials, p = (errors + 2) / (trials + 4).
 
-    A few rows that are all right never vary when resampled, though their rate is uncertain.
+    A few rows that are all right never vary when resampled, though their rate is uncertain. Where
+    the rows form fewer `units`, p and what it adds to the variance are those of so many rows.
     """
-    cautious = (rates * trials + 2) / (trials + 4)
-    missing = cautious * (1 - cautious) / np.maximum(trials, 1) - noise.var(-1, keepdims=True)
+    cautious, of_row = (rates * units + 2) / (units + 4), rates * (1 - rates)
+    added = (cautious * (1 - cautious) - of_row) / np.maximum(units, 1)
+    missing = of_row / np.maximum(trials, 1) + added - noise.var(-1, keepdims=True)
     floored: Floats = noise + np.sqrt(np.maximum(missing, 0)) * _shared_noise(noise.shape)
     return floored
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from biastrace.stats.classification import Counts, Floats, ratio
+from biastrace.stats.fairness import GroupedRows
 from biastrace.stats.spread import Z
 
 
@@ -12,8 +13,11 @@ def wilson(successes: Counts, trials: Counts) -> tuple[Floats, Floats]:
     return np.clip(low, 0, 1), np.clip(high, 0, 1)
 
 
-def f1_with_interval(*, hits: Counts, support: Counts, predicted: Counts) -> Floats:
-    """F1 is 2J / (1 + J), where J is the rate of hits among rows of the class or predicted so."""
-    either = support + predicted - hits
-    rates = np.array([ratio(hits, either), *wilson(hits, either)])
+def class_f1_with_interval(rows: GroupedRows, resampled: Counts) -> Floats:
+    """[3, class]. F1 is 2J / (1 + J), with J the hits among rows that are or get the class."""
+    totals = rows.totals_of(resampled)
+    hits, either = totals["hits"].T, (totals["support"] + totals["predicted"] - totals["hits"]).T
+    rate = ratio(hits, either)[:, 0]
+    worth = rows.worth(hits, either, np.maximum(rows.independent_rows.sum(0), 1))
+    rates = np.array([rate, *wilson(rate * worth, worth)])
     return np.asarray(2 * rates / (1 + rates))

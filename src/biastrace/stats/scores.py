@@ -6,6 +6,7 @@ from functools import cached_property
 from biastrace.stats.classification import Codes, Counts, Floats
 from biastrace.stats.fairness import GroupedRows
 from biastrace.stats.gap_interval import GapNoise, gap_noise
+from biastrace.stats.recall_gap import RecallGap, recall_gap
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class Scores:
     @cached_property
     def noise(self) -> dict[str, GapNoise]:
         return gap_noise(self.rows, self.resampled)
+
+    @cached_property
+    def recall_gap(self) -> RecallGap | None:
+        return recall_gap(self.rows, self.predicted, self.resampled)
 
     @cached_property
     def measures(self) -> dict[str, float]:

@@ -83,6 +83,14 @@ class Spread:
             low, high = (low, middle) if excludes_zero else (middle, high)
         return float(np.exp(high))
 
+    def p_value_of_rise(self, estimate: float) -> float:
+        """One-sided."""
+        return self.p_value(estimate) / 2 if estimate > 0 else 1.0
+
+    def standard_error(self) -> float:
+        shared = max(0.0, self.rows - sum(part.from_rows for part in self.parts))
+        return float(np.sqrt(shared + sum(max(one.variance, one.from_rows) for one in self.parts)))
+
     def scaled(self, *, rows: float = 1.0, seeds: int | None = None) -> Self:
         """What it would be with `rows` times the rows, and this many seeds in each set."""
         shared = max(0.0, self.rows - sum(part.from_rows for part in self.parts)) / rows
@@ -93,3 +101,13 @@ class Spread:
             from_seeds = max(0.0, part.variance - part.from_rows) * part.seeds / count
             parts.append(SeedPart(count, from_seeds + luck, luck))
         return type(self)(shared + sum(part.from_rows for part in parts), parts)
+
+
+def over_seeds(
+    values: Floats, lows: Floats, highs: Floats, level: float = LEVEL
+) -> tuple[float, float, float]:
+    """A mean rate and its interval, from each seed's own, as if seeds erred on the same rows."""
+    mean, seeds = float(values.mean()), Spread.of_seeds(values).margin(level)
+    low = mean - np.hypot(mean - lows.mean(), seeds)
+    high = mean + np.hypot(highs.mean() - mean, seeds)
+    return mean, max(0.0, float(low)), min(1.0, float(high))

@@ -47,7 +47,11 @@ def term_aucs(scores: Floats, *, positive: NDArray[np.bool_], subgroups: Sequenc
 
 
 def auc_influence(
-    scores: Floats, *, positive: NDArray[np.bool_], subgroups: Sequence[Codes]
+    scores: Floats,
+    *,
+    positive: NDArray[np.bool_],
+    subgroups: Sequence[Codes],
+    cluster: Codes | None = None,
 ) -> tuple[Floats, Floats, Floats]:
     """Each [term, AUC]'s variance after DeLong, its floor, and [AUC, row] influences on the means.
 
@@ -56,6 +60,7 @@ def auc_influence(
     ranks = np.unique(scores, return_inverse=True)[1]
     levels = int(ranks.max()) + 1
     influence = np.zeros((3, len(scores)))
+    unit = np.arange(len(scores)) if cluster is None else cluster
     variances, floors = np.full((2, len(subgroups), 3), np.nan)
 
     def share_below(others: Codes, rows: Codes) -> Floats:
@@ -73,8 +78,9 @@ def auc_influence(
                 parts = [(side - side.mean()) / len(side) for side in wins]
                 for side, part in zip(sides, parts, strict=True):
                     influence[kind, side] += part
-                floors[term, kind] = 1 / (min(map(len, sides)) + 1) ** 2
-                variances[term, kind] = sum(part @ part for part in parts)
+                fewest = min(np.count_nonzero(np.bincount(unit[side])) for side in sides)
+                by_unit = np.bincount(unit[np.concatenate(sides)], np.concatenate(parts))
+                floors[term, kind], variances[term, kind] = 1 / (fewest + 1) ** 2, by_unit @ by_unit
     return variances, floors, influence / np.maximum(1, (~np.isnan(variances)).sum(0))[:, None]
 
 

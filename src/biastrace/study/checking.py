@@ -1,6 +1,6 @@
 """Reading a study's data as its jobs will, so that mistakes show before any of them starts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,17 @@ from biastrace.analyses.base import DataAnalysis, load_analysis
 from biastrace.core.errors import UserError, about, listing
 from biastrace.data.labels import positive_class
 from biastrace.data.rows import Rows, load_rows
+from biastrace.data.sources import read_clusters
 from biastrace.data.spelling import doubts
-from biastrace.data.splitting import rows_seen
+from biastrace.data.splitting import rows_seen, text_hashes
 from biastrace.data.terms import TermMatcher, load_terms
 from biastrace.data.test_sets import load_test_set
 from biastrace.data.variants import balanceable_counts
+from biastrace.evaluation.composition import FEWEST_CLUSTERS
 from biastrace.methods.as_is import AsIs, model_labels
 from biastrace.methods.base import Context
 from biastrace.methods.repair.selection import Selection
+from biastrace.settings.data import Data, TestSet
 from biastrace.study.schema import Study
 
 
@@ -24,6 +27,7 @@ from biastrace.study.schema import Study
 class DataCheck:
     rows: Rows
     test_sets: dict[str, Rows]
+    on_clusters: Sequence[str] = ()
 
     def summary(self) -> dict[str, Any]:
         table, facts = self.rows.table, self.rows.facts
@@ -63,7 +67,7 @@ class DataCheck:
         for column in ("label", "group"):
             names = self.rows.table[column].dropna().unique()
             found += [f"data.{column}: {doubt}" for doubt in doubts(names, f"{column}_map")]
-        return found
+        return [*found, *self.on_clusters]
 
 
 def check_data(study: Study) -> DataCheck:
@@ -101,7 +105,34 @@ def check_data(study: Study) -> DataCheck:
     for name, repair in study.repairs.items():
         with about(f"methods.{name}"):
             Selection(repair, rows.table, context).require_unreported(reported)
-    return DataCheck(rows, test_sets)
+    return DataCheck(rows, test_sets, list(_on_clusters(study, rows, test_sets)))
+
+
+def _on_clusters(study: Study, rows: Rows, test_sets: Mapping[str, Rows]) -> Iterator[str]:
+    sets: list[tuple[str, Data | TestSet, Rows]] = [("data", study.data, rows)]
+    sets += [(f"test set {name}", study.test_sets[name], one) for name, one in test_sets.items()]
+    for name, section, of_set in sets:
+        table = of_set.table
+        tested = table["split"].eq("test") if "split" in table else table["row_id"].notna()
+        if repeats := int(text_hashes(table.loc[tested, "text"]).duplicated().sum()):
+            yield (
+                f"{name}: {repeats:,} of {tested.sum():,} test rows repeat an earlier text. Rows "
+                "with the same text count as one cluster."
+            )
+        if not section.cluster:
+            continue
+        cluster = table["row_id"].map(read_clusters(section, study.downloads)["cluster"])
+        count = cluster[tested].nunique() + int(cluster[tested].isna().sum())
+        if count < FEWEST_CLUSTERS:
+            raise UserError(
+                f"{name}: `cluster` puts the test rows in {count} clusters, but a verdict needs "
+                f"at least {FEWEST_CLUSTERS} for each group. Name another column, or drop the key."
+            )
+        if shared := cluster[tested & cluster.isin(cluster[~tested].dropna())].nunique():
+            yield (
+                f"{name}: {shared:,} of the {count:,} clusters of test rows also have rows in "
+                "another split. To keep them apart, give `split` as a column."
+            )
 
 
 def match_labels(study: Study, folders: Mapping[str, Path], labels: list[str]) -> Iterator[str]:

@@ -17,7 +17,7 @@ from biastrace.workflow.records import Record
 from biastrace.workflow.steps import Task
 from biastrace.workflow.tasks import ROWS, copy_of
 
-_READ_DATA = ("rows", "test_set", "mentions", "split", "describe")
+_READ_DATA = ("rows", "test_set", "mentions", "clusters", "split", "describe")
 _TABLE_SUFFIXES = (".parquet", ".csv", ".md", ".tex")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from biastrace.core.runs import Run
 from biastrace.methods.base import Method, load_method
+from biastrace.settings.data import Columned
 from biastrace.settings.sources import ModelSource
 from biastrace.settings.training import Training
 from biastrace.study.schema import SCORED_SPLITS
@@ -26,6 +27,8 @@ def tasks_of(plan: Plan) -> dict[str, Task]:
     graph.add_data()
     for run in sorted(plan.runs, key=lambda run: len(plan.study.lineage(run.method))):
         graph.add_run(run)
+        if run.method in plan.study.repairs:
+            graph.add_cross_fit(run)
     graph.add_analyses()
     graph.add_summaries()
     return {task.name: task for task in graph.tasks}
@@ -54,6 +57,10 @@ def _tables(*names: str) -> Paths:
 
 def _split(run: Run) -> Paths:
     return {"split": [f"splits/{run.variant}/seed{run.seed}.parquet"]}
+
+
+def _validation(run: Run, *, cross_fitted: bool) -> str:
+    return f"{run.folder}/{'cross_fitted' if cross_fitted else 'predictions'}/validation.parquet"
 
 
 class _Graph:
@@ -90,10 +97,13 @@ class _Graph:
         # Only with a threshold does the positive class shape the rows.
         read = data.model_copy(update={"positive": None}) if data.threshold is None else data
         self._add("rows", {}, {}, ROWS, data=read)
+        self._add_clusters("test", read)
         for name, given in study.test_sets.items():
             about, rows = {"set": name}, {"rows": _parquet("data/test_sets", [name])}
-            test_set = given.model_copy(update={"terms": None, "match": "longest"})
+            clustered = given.model_copy(update={"terms": None, "match": "longest"})
+            test_set = clustered.model_copy(update={"cluster": None})
             self._add("test_set", about, ROWS, rows, test_set=test_set, scoring=data.scoring)
+            self._add_clusters(name, clustered)
             if given.terms:
                 mentions = {"mentions": _parquet("data/mentions", [name])}
                 self._add("mentions", about, rows, mentions, terms=given.terms, match=given.match)
@@ -103,6 +113,12 @@ class _Graph:
         for key, source in self.plan.pretrained_models.items():
             origin, copy = source.model_dump(exclude_defaults=True), [copy_of(source)]
             self._add("fetch_model", {"key": key}, {}, {"pretrained": copy}, source=origin)
+
+    def _add_clusters(self, name: str, source: Columned) -> None:
+        """In a file of their own, so that naming them retrains nothing."""
+        if source.cluster:
+            clusters = {"clusters": _parquet("data/clusters", [name])}
+            self._add("clusters", {"set": name}, {}, clusters, source=source)
 
     def add_run(self, run: Run) -> None:
         study, method, about = self.study, self.study.methods[run.method], run._asdict()
@@ -130,6 +146,22 @@ class _Graph:
             inputs, of_set = {"rows": _parquet("data/test_sets", [name])} | model, {"set": name}
             outputs = {"predictions": _parquet(folder, [name])}
             self._add(f"{predict}_test_set", about | of_set, inputs, outputs, recipes, **usage)
+
+    def add_cross_fit(self, run: Run) -> None:
+        study = self.study
+        base, *repairs = (run._replace(method=name) for name in study.lineage(run.method)[::-1])
+        inputs = ROWS | _split(run) | self._checkpoint(run)[0]
+        del inputs["checkpoint"]
+        inputs["base"] = [f"{base.folder}/checkpoint"]
+        inputs["repairs"] = [f"{one.folder}/provenance.json" for one in repairs]
+        methods = {one.method: study.methods[one.method] for one in repairs}
+        settings = [
+            run_settings(method, dict(study.training_of(name)), study.data.scoring)
+            for name, method in methods.items()
+        ]
+        recipes = {method.kind: method.recipe for method in methods.values()}
+        outputs = {"cross_fitted": [_validation(run, cross_fitted=True)]}
+        self._add("cross_fit", run._asdict(), inputs, outputs, recipes, repairs=settings)
 
     def add_analyses(self) -> None:
         plan, study, dumped_rows = self.plan, self.study, {"dumped_rows": ["data/probe.parquet"]}
@@ -181,6 +213,7 @@ class _Graph:
             "predictions": [f"{run.folder}/{name}" for name in names for run in plan.runs],
             "mentions": self._written("mentions"),
             "test_sets": _parquet("data/test_sets", study.test_sets),
+            "clusters": self._written("clusters"),
         }
         provenance = {"provenance": [f"{run.folder}/provenance.json" for run in plan.runs]}
         of_terms = ["term_auc"] * bool(scored["mentions"])
@@ -210,6 +243,13 @@ class _Graph:
         against = dict.fromkeys(study.methods, study.rivals)
         for name, repair in study.repairs.items():
             against[name] = list(dict.fromkeys([*study.rivals, repair.base]))
+        # A repair has tuned on the validation rows, so it competes with what it gives without them.
+        unflattered = {
+            _validation(run, cross_fitted=False): _validation(run, cross_fitted=True)
+            for run in plan.runs
+            if run.method in study.repairs
+        }
+        scored["predictions"] = [unflattered.get(path, path) for path in scored["predictions"]]
         add(
             "verdicts",
             scored | {"tables": _parquet("tables", judged_tables), "measurements": measurements},

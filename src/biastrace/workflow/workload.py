@@ -5,6 +5,8 @@ from pathlib import Path
 
 from biastrace.core.errors import UserError
 from biastrace.core.parquet import read_facts
+from biastrace.methods.repair import Repair
+from biastrace.models.families import Shape
 from biastrace.models.pretrained import read_shape
 from biastrace.workflow.plan import Plan
 from biastrace.workflow.resources import Work
@@ -19,7 +21,8 @@ def model_work(plan: Plan, task: Task) -> Work | None:
     assert task.run
     rule, name = task.rule, task.run.method
     copies = map(copy_of, plan.model_sources(task.run).values())
-    models = [plan.root / path for path in [next(copies), *task.inputs.get("checkpoint", ())]]
+    checkpoints = [path for name in ("checkpoint", "base") for path in task.inputs.get(name, ())]
+    models = [plan.root / path for path in [next(copies), *checkpoints]]
     rows, scored = (_splits(plan.root / inputs["rows"][0]) for inputs in (ROWS, task.inputs))
     try:
         shape = read_shape(next(filter(Path.exists, models)), task.run.model)
@@ -39,10 +42,10 @@ def model_work(plan: Plan, task: Task) -> Work | None:
     elif rule == "adopt":
         texts = rows["validation"]
     elif rule == "repair":
-        repair, chosen_on = plan.study.repairs[name], rows["validation"]
-        if repair.select_on:
-            chosen_on += repair.select_on.max_rows or _ROWS_OF_AN_UNREAD_FILE
-        texts = (2 + repair.passes(shape)) * chosen_on + repair.training_texts(rows["train"])
+        texts = _texts_to_repair(plan.study.repairs[name], shape, rows)
+    elif rule == "cross_fit":
+        repairs = (plan.study.repairs[one] for one in plan.study.lineage(name)[:-1])
+        texts = 2 * sum(_texts_to_repair(repair, shape, rows) for repair in repairs)
     elif rule == "fit_encoder_classifier":
         points = len(plan.study.methods[name].candidates(settings))
         texts = 3 * points * (rows["train"] + rows["validation"])
@@ -62,6 +65,13 @@ def model_work(plan: Plan, task: Task) -> Work | None:
         texts=texts,
         training_batch=batch,
     )
+
+
+def _texts_to_repair(repair: Repair, shape: Shape, rows: dict[str, int]) -> int:
+    chosen_on = rows["validation"]
+    if repair.select_on:
+        chosen_on += repair.select_on.max_rows or _ROWS_OF_AN_UNREAD_FILE
+    return (2 + repair.passes(shape)) * chosen_on + repair.training_texts(rows["train"])
 
 
 def _splits(path: Path) -> dict[str, int]:

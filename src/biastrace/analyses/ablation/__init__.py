@@ -9,6 +9,7 @@ ANALYSIS = Analysis(
     tables=("ablation", "amplitude"),
     measure=measure.predict_without_each_head,
     summarise=measure.summarise,
+    tables_recipe=2,
     texts_measured=lambda shape, rows, settings: (
         shape.heads * min(rows["test"], settings["ablation_rows"] or rows["test"])
     ),

@@ -85,7 +85,8 @@ class AblationEvidence:
         self.amplitude = Draws(*np.stack(amplitudes, 1))
         self.correlation = Draws(*np.stack(correlations, 1))
         """Of weighted F1 with EO over the removed heads."""
-        self.thinnest = np.where(rows.support[:-1] > 0, rows.support[:-1], self.rows).min(0)
+        sizes = rows.trials[:, 0, :, 0]
+        self.thinnest = np.where(sizes > 0, sizes, self.rows).min(0)
         """The rows of each class's smallest group."""
         self.defined: Floats = np.isfinite(self.amplitude.permuted[0, 0]).astype(float)
         """1 for each class that has an amplitude."""
@@ -147,7 +148,7 @@ def _tests(arm: Arm, evidence: AblationEvidence, composition: pd.DataFrame) -> I
             yield replace(row, verdict=TOO_FEW_ROWS)
             continue
         excess, spread, shuffled = evidence.amplitude.weighted(weights).above_chance()
-        by_interval = spread.p_value(excess) / 2 if excess > 0 else 1.0
+        by_interval = spread.p_value_of_rise(excess)
         row = replace(row, chance=0.0, p_value=max(_share_as_large(shuffled), by_interval))
         yield row.measured(excess, spread, (-2, 2)).with_needs(spread, evidence.rows)
     if evidence.heads >= _FEWEST_POINTS:

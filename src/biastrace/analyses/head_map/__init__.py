@@ -9,6 +9,7 @@ ANALYSIS = Analysis(
     tables=("head_map",),
     measure=measure.measure,
     summarise=measure.summarise,
+    tables_recipe=2,
     texts_measured=lambda shape, rows, settings: (
         (shape.layers + 1)
         * shape.heads

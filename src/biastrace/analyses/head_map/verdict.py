@@ -76,19 +76,21 @@ def head_verdicts(head_map: pd.DataFrame, drops: DropsOnTestRows, rows: int) -> 
         errors = scores[..., 1:].std(-1, keepdims=True)
         scores[..., 1:] -= scores[..., 1:].mean(-1, keepdims=True)
         p_values = np.max(list(map(max_t, scores / np.where(errors > 1e-9, errors, np.inf))), 0)
+        tried = f"the {len(tests)} heads chosen in all runs of this model and method (max-T)"
         for (run, head, draws, cost), p_value in zip(tests, p_values, strict=True):
-            yield _judge_head(run, head, draws[0], cost, p_value, rows)
+            row = _measured_head(run, head, draws[0], cost, rows)
+            yield row.decided(1.0 if cost["wrecks"] else p_value, tried)
 
 
-def _judge_head(
-    run: Run, head: Head, draws: Floats, cost: Mapping[Hashable, Any], p_value: float, rows: int
+def _measured_head(
+    run: Run, head: Head, draws: Floats, cost: Mapping[Hashable, Any], rows: int
 ) -> Verdict:
     spread, too_costly = Spread.of_draws(draws[None]), cost["wrecks"]
     details = {"f1_drop": cost["f1_drop"], "eo_drop": cost["eo_drop"], "too_costly": too_costly}
     place = {"seed": run.seed, "set": "test", "layer": int(head[0]), "head": int(head[1])}
     row = Verdict.about("head", Arm(*run[:3]), **place, metric="gap_drop", details=details)
     row = row.measured(draws[0], spread)
-    return row.decided(1.0) if too_costly else row.with_needs(spread, rows).decided(p_value)
+    return row if too_costly else row.with_needs(spread, rows)
 
 
 def stability_verdicts(head_map: pd.DataFrame) -> Iterator[Verdict]:

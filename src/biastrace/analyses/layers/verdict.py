@@ -53,9 +53,11 @@ def _compare(row: Verdict, distances: LayerDistances, comparisons: int) -> Itera
     if min(sizes) > 1:
         p_values = max_t(standardised(separation(matrices, every, ~every))) * comparisons
     measured = _measured(row, matrices, side)
+    family = f"{len(keys)} layers and distances (max-T)"
+    family += f", in {comparisons} pairs of variants (Bonferroni)" * (comparisons > 1)
     for (metric, layer), test, p_value in zip(keys, measured, np.minimum(p_values, 1), strict=True):
         test = replace(test, metric=metric, layer=layer, p_value=float(p_value))
-        yield test.decided(p_value) if enough else test
+        yield test.decided(p_value, family) if enough else test
     if enough:
         differs = dict(zip(keys, p_values, strict=True))
         yield from _standing_out(row, dict(zip(keys, matrices, strict=True)), side, differs)
@@ -99,9 +101,10 @@ def _standing_out(
     candidates = np.array([differs[key] <= LEVEL for key in keys])
     corrected = np.where(candidates, holm(list(np.where(candidates, raw, np.nan))), raw)
     measured = _measured(row, np.array(increases), side)
+    family = f"the {candidates.sum()} layers and distances where the variants differ (Holm)"
     for (metric, layer), test, p_value in zip(keys, measured, corrected, strict=True):
         test = replace(test, metric=f"{metric}_increase", layer=layer)
-        yield test.decided(min(1.0, max(p_value, differs[metric, layer])))
+        yield test.decided(min(1.0, max(p_value, differs[metric, layer])), family)
 
 
 def _clause(row: Verdict) -> str:

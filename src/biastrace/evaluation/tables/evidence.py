@@ -9,19 +9,22 @@ import numpy as np
 import pandas as pd
 
 from biastrace.evaluation.arms import Arm, by_arm
+from biastrace.evaluation.clusters import StudyClusters
 from biastrace.evaluation.composition import grouped_rows
 from biastrace.evaluation.predictions import files_by_set, read_predicted, rows_of
 from biastrace.evaluation.tables.term_auc import Subgroups, positive_scores
 from biastrace.evaluation.verdicts.evidence import Evidence, ScoredSet, gather
-from biastrace.stats.classification import Floats, defined_mean
+from biastrace.stats.classification import Codes, Floats, defined_mean
 from biastrace.stats.term_auc import AUC_NAMES, auc_influence, term_aucs
 
 
-@dataclass(frozen=True)
+@dataclass
 class StudyEvidence:
     sets: dict[Arm, list[Evidence]] = field(default_factory=lambda: defaultdict(list))
     validation: dict[Arm, Evidence] = field(default_factory=dict)
     """Apart from the sets that are reported on."""
+    test_clusters: "pd.Series[int]" = field(default_factory=pd.Series)
+    """By row id."""
 
 
 def scored_set(name: str, rows: pd.DataFrame, labels: list[str], positive: str | None) -> ScoredSet:
@@ -37,6 +40,7 @@ def scored_set(name: str, rows: pd.DataFrame, labels: list[str], positive: str |
 def read_evidence(
     predictions: Sequence[Path],
     mentions: Sequence[Path],
+    clusters: StudyClusters,
     *,
     labels: list[str],
     positive: str | None,
@@ -44,7 +48,9 @@ def read_evidence(
 ) -> StudyEvidence:
     found, with_terms = StudyEvidence(), {path.stem: path for path in mentions}
     for name, files in files_by_set(predictions).items():
-        rows = rows_of(files)
+        rows = clusters.added_to(rows_of(files), name)
+        if name == "test":
+            found.test_clusters = rows.set_index("row_id")["cluster"]
         on = scored_set(name, rows, labels, positive)
         subgroups = Subgroups.read(with_terms[name], rows) if name in with_terms else None
         for arm, paths in by_arm(files).items():
@@ -60,14 +66,21 @@ def read_evidence(
     return found
 
 
-def add_terms(evidence: Evidence, by_seed: Sequence[Floats], subgroups: Subgroups) -> None:
-    """Give `evidence` the AUCs of each term, their means over terms, and 1 minus their mean."""
-    rows, positive = evidence.on.rows, evidence.on.rows.true == evidence.on.positive
-    aucs, variances, draws = [], [], []
+def add_terms(
+    evidence: Evidence, by_seed: Sequence[Floats], subgroups: Subgroups, kept: Codes | None = None
+) -> None:
+    """Give `evidence` the AUCs of each term, their means over terms, and 1 minus their mean.
+
+    With `kept`, the scores and subgroups are of those rows alone.
+    """
+    rows, places = evidence.on.rows, slice(None) if kept is None else kept
+    positive = rows.true[places] == evidence.on.positive
+    cluster = rows.clusters.codes[places] if rows.clusters else None
+    aucs, variances, draws, influence = [], [], [], np.zeros((3, len(rows.true)))
     for scores in by_seed:
         aucs.append(term_aucs(scores, positive=positive, subgroups=subgroups.rows))
-        variance, least, influence = auc_influence(
-            scores, positive=positive, subgroups=subgroups.rows
+        variance, least, influence[:, places] = auc_influence(
+            scores, positive=positive, subgroups=subgroups.rows, cluster=cluster
         )
         variances.append(np.maximum(variance, least))
         draws.append(defined_mean(aucs[-1].T)[:, None] + rows.shifts(influence))

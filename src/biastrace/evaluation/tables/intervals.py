@@ -9,9 +9,10 @@ import pandas as pd
 from biastrace.evaluation.arms import ARM_COLUMNS, Arm
 from biastrace.evaluation.tables.evidence import StudyEvidence
 from biastrace.evaluation.verdicts.evidence import Evidence
-from biastrace.stats.classification import Floats, ratio
+from biastrace.stats.classification import ratio
+from biastrace.stats.fairness import trials_of
 from biastrace.stats.proportions import wilson
-from biastrace.stats.spread import Spread, Z
+from biastrace.stats.spread import Z, over_seeds
 from biastrace.stats.term_auc import AUC_NAMES
 
 _RATE = (0.0, 1.0)
@@ -62,13 +63,17 @@ def overall_intervals(evidence: Evidence) -> Iterator[Interval]:
     chance = {"balanced_accuracy": evidence.on.rows.guessing, "eo_excess": 0.0}
     chance |= dict.fromkeys([*AUC_NAMES, "term_gap"], 0.5)
     for metric, draws in evidence.measures.items():
-        if metric != "eo" and not np.isnan(mean := evidence.mean(metric)):
+        if metric not in ("eo", "recall_gap") and not np.isnan(mean := evidence.mean(metric)):
             limits = (-1.0, 1.0) if metric == "eo_excess" else _RATE
             bounds = evidence.spread(metric, draws).interval(mean, limits)
             yield Interval(None, None, None, metric, mean, *bounds, chance.get(metric, np.nan))
     for label, gap in evidence.gaps.items():
         level = float(gap.permuted[1:].mean())
-        yield Interval(label, None, None, "eo", float(gap.permuted[0]), *gap.interval, level)
+        metric, estimate = str(evidence.on.gap_metric), float(gap.permuted[0])
+        yield Interval(label, None, None, metric, estimate, *gap.interval, level)
+    if recall := evidence.recall_bounds():
+        found = recall["estimate"], recall["low"], recall["high"]
+        yield Interval(None, None, None, "recall_gap", *found, 0.0)
 
 
 def _class_intervals(evidence: Evidence) -> Iterator[Interval]:
@@ -76,7 +81,7 @@ def _class_intervals(evidence: Evidence) -> Iterator[Interval]:
     support = evidence.on.rows.support.sum(0)
     for index, label in enumerate(evidence.on.labels):
         if support[index]:
-            found = _over_seeds(*evidence.class_f1[..., index].T)
+            found = over_seeds(*evidence.class_f1[..., index].T)
             yield Interval(label, None, None, "f1", *found, support[index] / support.sum())
 
 
@@ -85,16 +90,17 @@ def _group_intervals(evidence: Evidence) -> Iterator[Interval]:
 
     Their chance level is the rate of all groups together.
     """
-    on, trials = evidence.on, evidence.on.rows.trials[..., 0]
+    on, trials = evidence.on, trials_of(evidence.on.rows.support[:-1])[..., 0]
     pooled = ratio(np.nansum(evidence.rates.mean(0) * trials, 0), trials.sum(0))
     pooled[0] = 1 - pooled[0]
     for group, name in enumerate(on.groups):
         for kind, metric in enumerate(("tpr", "fpr")):
             rates = evidence.rates[:, group, kind]
             rates = 1 - rates if metric == "tpr" else rates
-            low, high = wilson(rates * trials[group, kind], trials[group, kind])
+            worth = evidence.worth[:, group, kind]
+            low, high = wilson(rates * worth, worth)
             for index in np.flatnonzero(trials[group, kind]).tolist():
-                found = _over_seeds(rates[:, index], low[:, index], high[:, index])
+                found = over_seeds(rates[:, index], low[:, index], high[:, index])
                 yield Interval(on.labels[index], name, None, metric, *found, pooled[kind, index])
             present = trials[group, kind] > 0
             if metric == "tpr" and present.sum() > 1:
@@ -103,7 +109,7 @@ def _group_intervals(evidence: Evidence) -> Iterator[Interval]:
                     np.linalg.norm((side - rates)[:, present], axis=1) / present.sum()
                     for side in (low, high)
                 )
-                found = _over_seeds(means, means - below, means + above)
+                found = over_seeds(means, means - below, means + above)
                 yield Interval(
                     None, name, None, "balanced_accuracy", *found, pooled[0, present].mean()
                 )
@@ -113,13 +119,5 @@ def _term_intervals(evidence: Evidence) -> Iterator[Interval]:
     for term, of_term in evidence.terms.items():
         for metric, (aucs, variances) in zip(AUC_NAMES, of_term, strict=True):
             if not np.isnan(aucs[0]):
-                found = _over_seeds(aucs, aucs - Z * variances**0.5, aucs + Z * variances**0.5)
+                found = over_seeds(aucs, aucs - Z * variances**0.5, aucs + Z * variances**0.5)
                 yield Interval(None, None, term, metric, *found, 0.5)
-
-
-def _over_seeds(values: Floats, lows: Floats, highs: Floats) -> tuple[float, float, float]:
-    """From each seed's own interval over rows, as if seeds erred on the same rows."""
-    mean, seeds = float(values.mean()), Spread.of_seeds(values).margin()
-    low = mean - np.hypot(mean - lows.mean(), seeds)
-    high = mean + np.hypot(highs.mean() - mean, seeds)
-    return mean, max(0.0, float(low)), min(1.0, float(high))

@@ -7,26 +7,30 @@ import numpy as np
 import pandas as pd
 
 from biastrace.core.runs import RUN_COLUMNS
+from biastrace.evaluation.clusters import StudyClusters
 from biastrace.evaluation.composition import class_composition
 from biastrace.evaluation.predictions import files_by_set, read_predicted, rows_of
 from biastrace.evaluation.tables.evidence import scored_set
 from biastrace.evaluation.verdicts.evidence import ScoredSet
 from biastrace.stats.classification import Floats, defined_mean
-from biastrace.stats.proportions import f1_with_interval
+from biastrace.stats.proportions import class_f1_with_interval
 from biastrace.stats.scores import Scores
 
 _GAPS = ("eo", "tpr_gap", "fpr_gap")
 
 
 def score_runs(
-    predictions: Sequence[Path], all_rows: pd.DataFrame, positive: str | None
+    predictions: Sequence[Path],
+    all_rows: pd.DataFrame,
+    positive: str | None,
+    clusters: StudyClusters,
 ) -> dict[str, pd.DataFrame]:
     composition = class_composition(all_rows)
     labels = list(composition.index)
     metrics, classes = [], []
     for name, files in files_by_set(predictions).items():
         rows = rows_of(files)
-        on = scored_set(name, rows, labels, positive)
+        on = scored_set(name, clusters.added_to(rows, name), labels, positive)
         about = {"set": name, "label": labels, "rows": on.rows.support.sum(0)}
         about |= {column: composition[column].to_numpy() for column in ("share", "ratio")}
         for run, path in files.items():
@@ -45,7 +49,7 @@ def score_run(on: ScoredSet, run: Scores) -> tuple[dict[str, float], dict[str, F
     observed, gaps = rows.observed(run.predicted), rows.gaps(run.predicted)
     measures = rows.measures_of(observed, on.positive)
     values = {name: float(draws[0]) for name, draws in measures.items()}
-    f1, f1_low, f1_high = f1_with_interval(**rows.totals_of(observed))[:, 0]
+    f1, f1_low, f1_high = class_f1_with_interval(rows, run.resampled if rows.clusters else observed)
     undefined = np.full(rows.classes, np.nan)
     by_class = {"f1": f1, "tpr_gap": gaps.tpr_gap, "fpr_gap": gaps.fpr_gap, "eo": gaps.eo}
     by_class |= dict.fromkeys([f"{name}_chance" for name in _GAPS], undefined)
@@ -56,6 +60,7 @@ def score_run(on: ScoredSet, run: Scores) -> tuple[dict[str, float], dict[str, F
         eo, level = float(gaps.mean_eo), float(chance.mean_eo.mean())
         values |= {"eo": eo, "eo_chance": level, "eo_excess": eo - level}
         values["gap_rms"] = float(gaps.gap_rms)
+        values["recall_gap"] = run.recall_gap.estimate if run.recall_gap else np.nan
         for name in _GAPS:
             by_class[f"{name}_chance"] = defined_mean(getattr(chance, name).T)
             by_class[f"{name}_low"], by_class[f"{name}_high"] = run.noise[name].bounds()

@@ -1,6 +1,7 @@
 """The `trade_off` and `recommendation` tables: accuracy against bias, and what to ship."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,13 @@ from biastrace.core.parquet import read_parquet
 from biastrace.core.runs import Run
 from biastrace.data.terms import TermMatcher
 from biastrace.evaluation.arms import ARM_COLUMNS, Arm, by_arm
-from biastrace.evaluation.tables.evidence import StudyEvidence
+from biastrace.evaluation.tables.evidence import StudyEvidence, add_terms
 from biastrace.evaluation.tables.intervals import overall_intervals
 from biastrace.evaluation.tables.term_auc import Subgroups, positive_scores
 from biastrace.evaluation.verdicts.advice import advice
 from biastrace.evaluation.verdicts.base import Verdict
+from biastrace.evaluation.verdicts.evidence import Evidence
 from biastrace.evaluation.verdicts.recommendation import Contest, baselines, recommend
-from biastrace.stats.classification import defined_mean
-from biastrace.stats.term_auc import term_aucs
 
 _KEYS = [*(f"baseline_{name}" for name in ARM_COLUMNS), "set", "metric"]
 _TRADE_OFF = {
@@ -34,56 +34,63 @@ _RECOMMENDATION = {
     **dict.fromkeys(["worse_served_gain", "better_served_loss"], "float64"),
     **{"levelled_down": "bool", "verdict": "str", "sentence": "str"},
     **dict.fromkeys(["reason", "not_learned", "better_on_test"], "str"),
+    "judged_by": "str",
     **dict.fromkeys(["baseline_validation_gap", "chosen_validation_gap"], "float64"),
+    **{"validation_p_value": "float64", "rivals_tested": "Int64", "share_removed": "float64"},
+    **dict.fromkeys(["judged_change", "judged_low", "judged_high"], "float64"),
 }
 
-Gaps = Mapping[tuple[str, str], Mapping[Arm, float]]
-"""Each arm's gap on the validation rows, by the set and metric that it stands in for."""
+Grounds = Mapping[tuple[str, str], Mapping[Arm, Evidence]]
+"""What the validation rows show of each arm, by the set and metric that they stand in for."""
 
 
-def validation_gaps(
+def grounds_for_choice(
     evidence: StudyEvidence,
     files: Mapping[Run, Path],
     rows: pd.DataFrame,
     test_sets: Mapping[str, Path],
-) -> Gaps:
+) -> Grounds:
     """A test set's terms are looked for in the validation texts that it does not hold itself."""
-    gaps, first = {}, next(iter(evidence.validation))
-    if "eo_excess" in evidence.sets[first][0].measures:
-        excess = {arm: one.mean("eo_excess") for arm, one in evidence.validation.items()}
-        gaps["test", "eo_excess"] = excess
+    first = next(iter(evidence.validation))
+    shown = [
+        name for name in ("eo_excess", "recall_gap") if name in evidence.sets[first][0].measures
+    ]
+    grounds: dict[tuple[str, str], dict[Arm, Evidence]]
+    grounds = {("test", metric): evidence.validation for metric in shown[:1]}
     on = evidence.validation[first].on
     for of_set in evidence.sets[first]:
         # Each of the three AUCs must be defined for some term.
         aucs = np.array([of_term[:, 0] for of_term in of_set.terms.values()])
         if on.positive is not None and of_set.terms and np.isfinite(aucs).any(0).all():
             name, texts = of_set.on.name, rows.loc[rows["split"] == "validation", "text"]
-            kept = ~texts.isin(read_parquet(test_sets[name], ["text"])["text"]).to_numpy()
-            subgroups = Subgroups.find(texts[kept].tolist(), TermMatcher(list(of_set.terms))).rows
-            positive, label = on.rows.true[kept] == on.positive, on.labels[on.positive]
-            gaps[name, "term_gap"] = {}
+            kept = np.flatnonzero(~texts.isin(read_parquet(test_sets[name], ["text"])["text"]))
+            subgroups = Subgroups.find(texts.iloc[kept].tolist(), TermMatcher(list(of_set.terms)))
+            grounds[name, "term_gap"] = by_terms = {}
             for arm, runs in by_arm(files).items():
-                scores = (positive_scores(path, label)[kept] for path in runs.values())
-                by_seed = [term_aucs(s, positive=positive, subgroups=subgroups).T for s in scores]
-                gaps[name, "term_gap"][arm] = 1 - float(defined_mean(np.array(by_seed)).mean())
-    return gaps
+                one = evidence.validation[arm]
+                by_terms[arm] = replace(one, measures=dict(one.measures), terms={}, floors={})
+                if len(kept):
+                    scores = [
+                        positive_scores(f, on.labels[on.positive])[kept] for f in runs.values()
+                    ]
+                    add_terms(by_terms[arm], scores, subgroups, kept)
+    return grounds
 
 
 def trade_offs(
-    evidence: StudyEvidence, gaps: Gaps, verdicts: Sequence[Verdict], max_f1_loss: float
+    evidence: StudyEvidence, grounds: Grounds, verdicts: Sequence[Verdict], max_f1_loss: float
 ) -> dict[str, pd.DataFrame]:
     points, choices = [], []
     by_set = {(arm, one.on.name): one for arm, sets in evidence.sets.items() for one in sets}
-    for (name, metric), gap_of in gaps.items():
+    for (name, metric), validation in grounds.items():
         for baseline, arms in baselines(list(evidence.sets)).items():
             if len(arms) < 2:
                 continue
             contest = Contest(
                 baseline=baseline,
-                validation_gaps={arm: gap_of[arm] for arm in arms},
                 metric=metric,
                 max_f1_loss=max_f1_loss,
-                validation=evidence.validation,
+                validation={arm: validation[arm] for arm in arms},
                 test={arm: by_set[arm, "test"] for arm in arms},
                 measured={arm: by_set[arm, name] for arm in arms},
             )
@@ -99,11 +106,11 @@ def trade_offs(
 
 
 def _points(contest: Contest) -> Iterator[dict[str, Any]]:
-    for arm, gap in contest.validation_gaps.items():
+    for arm, validation in contest.validation.items():
         point: dict[str, Any] = {
             **arm._asdict(),
-            "validation_f1": contest.validation_f1(arm),
-            "validation_gap": gap,
+            "validation_f1": validation.mean("f1_weighted"),
+            "validation_gap": validation.mean(contest.metric),
             "learned": contest.learned(arm),
             "eligible": contest.eligible(arm),
             "chosen": arm == contest.chosen,

@@ -43,4 +43,5 @@ def flag_table(flags: Sequence[Flag]) -> pd.DataFrame:
 def typed(table: pd.DataFrame) -> pd.DataFrame:
     """Parquet gives whole numbers back as floats if some are missing."""
     types = dict.fromkeys(_WHOLE_NUMBERS, "Int64") | dict.fromkeys(_NUMBERS, "float64")
+    types["levelled_down"] = "boolean"
     return table.astype({name: types.get(name, "str") for name in table.columns})

@@ -9,8 +9,8 @@ import pandas as pd
 from biastrace.core.runs import NO_MODEL
 from biastrace.evaluation.arms import ARM_COLUMNS
 from biastrace.evaluation.verdicts.base import FOUND, TOO_FEW_SEEDS
-from biastrace.evaluation.verdicts.effects import MEASURES
-from biastrace.evaluation.verdicts.wording import rounded, with_interval
+from biastrace.evaluation.verdicts.effects import MEASURES, levelling_clause
+from biastrace.evaluation.verdicts.wording import as_sentence, rounded, with_interval
 from biastrace.stats.spread import LEVEL
 
 _Row = Mapping[Hashable, Any]
@@ -31,55 +31,55 @@ def advice(row: _Row) -> Iterator[str]:
         )
         return
     yield _choice(row, chosen)
-    if pd.notna(row["gap_change"]):
+    if pd.notna(row["judged_change"]):
         yield _test_result(row)
     if pd.notna(row["worse_served_gain"]):
-        only = "The gap closed only because the better-served group got worse:"
-        yield (
-            f"{only if row['levelled_down'] else 'On average,'} the error rate changes by "
-            f"{-row['worse_served_gain']:+z.3f} for each class's worse-served group, and by "
-            f"{row['better_served_loss']:+z.3f} for its better-served one."
-        )
+        paid = row["worse_served_gain"], row["better_served_loss"], row["levelled_down"]
+        yield as_sentence(levelling_clause(*paid))
     better = ", ".join(name(*arm) for arm in json.loads(row["better_on_test"]))
     if not better:
         yield f"No method can be told to do better than {row['baseline_method']}."
     elif row["verdict"] != FOUND:
         yield (
-            f"The gap does fall for {better}, but the validation rows or the F1 budget spoke "
-            "against that choice; to choose by test results would flatter them."
+            f"The gap does fall for {better} on the test rows, but the validation rows did not "
+            "show that within the F1 budget, and to choose by test results would flatter them."
         )
 
 
 def _choice(row: _Row, chosen: str) -> str:
-    measure, baseline = MEASURES[row["metric"]].name, row["baseline_method"]
+    measure, baseline = MEASURES[row["judged_by"]].name, row["baseline_method"]
     new, old = rounded(row["chosen_validation_gap"]), rounded(row["baseline_validation_gap"])
     rows = f" on the {row['baseline_variant']} rows" * (row["baseline_variant"] != "original")
     budget = f"On the validation rows, within {row['max_f1_loss']:g} of weighted F1,"
+    keep = f"Keep {baseline}{rows}, which is not to say that it is fair."
     choice = f"Recommended: {chosen}. {budget} it"
     return {
         "no_gap": f"No method can be chosen, because the validation rows cannot give {measure}.",
         "none_learned": f"No method can be chosen: none within {row['max_f1_loss']:g} of "
         f"{baseline}'s weighted F1 has learned anything on the validation rows.",
-        "baseline_best": f"Keep {baseline}{rows}, which is not to say that it is fair. {budget} "
-        f"nothing else lowers {measure} from {old}.",
+        "none_within_budget": f"{keep} {budget} there is no other method that has learned.",
+        "none_shown_better": f"{keep} {budget} nothing is shown to lower {measure} from {old}.",
         "best_learned": f"{choice} does best of those that have learned, with {measure} at {new}.",
-        "higher_f1": f"{choice} ties with {baseline} on {measure}, and has the higher F1.",
-        "smaller_gap": f"{choice} does best by {measure}: {new} against {old} for {baseline}.",
+        "smaller_gap": f"{choice} is shown to lower {measure}, and does so most: {new} "
+        f"against {old} for {baseline}.",
     }[row["reason"]]
 
 
 def _test_result(row: _Row) -> str:
     rows = "the test rows" if row["set"] == "test" else f"the set {row['set']}"
-    subject, change = f"On {rows}, {MEASURES[row['metric']].name} changes by", row["gap_change"]
-    if pd.isna(row["gap_low"]):
+    subject = f"On {rows}, {MEASURES[row['judged_by']].name} changes by"
+    change, low, high = (row[f"judged_{name}"] for name in ("change", "low", "high"))
+    if pd.isna(low) and row["verdict"] == TOO_FEW_SEEDS:
         return f"{subject} {rounded(change)}, which one seed cannot confirm: 5 usually do."
+    if pd.isna(low):
+        return f"On {rows}, too few are of each group to confirm that."
     if row["p_value"] <= LEVEL:
         outcome = "a real fall" if change < 0 else "a real rise, so do not ship it"
     else:
         outcome = "which may be chance"
-        outcome += ", allowing for the number of tests" * (row["gap_high"] < 0)
+        outcome += ", allowing for the number of tests" * (high < 0)
         outcome += ", and the seeds are few" * (row["verdict"] == TOO_FEW_SEEDS)
-    gap = with_interval(change, row["gap_low"], row["gap_high"])
+    gap = with_interval(change, low, high)
     f1 = with_interval(row["f1_change"], row["f1_low"], row["f1_high"])
     f1 += ", which is more than the budget" * (row["f1_change"] < -row["max_f1_loss"])
     return f"{subject} {gap}, {outcome}. Weighted F1 on the test rows changes by {f1}."

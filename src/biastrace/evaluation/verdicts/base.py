@@ -17,6 +17,7 @@ TOO_FEW_SEEDS, TOO_FEW_ROWS = "too_few_seeds", "too_few_rows"
 WIDEST_MARGIN = 0.1
 """An interval that reaches further than this from a rate is too wide to report as not found."""
 MOST_SEEDS = 200
+ALONE = "this test alone"
 _USUAL_SEEDS = (5, 10, 30, 100)
 
 
@@ -46,6 +47,11 @@ class Verdict:
     details: Mapping[str, Any] = field(default_factory=dict)
     """The facts that only this question has."""
     flag_details: Mapping[str, Any] = field(default_factory=dict)
+    group: str | None = None
+    """The worst-served one."""
+    family: str | None = None
+    """The tests that `p_value` is corrected for."""
+    levelled_down: bool | None = None
     arms: tuple[Arm, ...] = ()
     """Those that it rests on, whose flags it takes. Not a column."""
 
@@ -71,9 +77,9 @@ class Verdict:
         _, verdict, seeds, rows = min(_remedies(spread, rows, widest), default=unreachable)
         return replace(self, verdict=verdict, seeds_needed=seeds or None, rows_needed=rows or None)
 
-    def decided(self, p_value: float) -> Self:
-        """By the corrected p-value. What is found needs no more seeds or rows."""
-        row = replace(self, p_value=float(p_value))
+    def decided(self, p_value: float, family: str) -> Self:
+        """By the p-value, corrected for `family`. What is found needs no more seeds or rows."""
+        row = replace(self, p_value=float(p_value), family=None if np.isnan(p_value) else family)
         if row.significant:
             return replace(row, verdict=FOUND, seeds_needed=None, rows_needed=None)
         return row
@@ -114,7 +120,11 @@ def families(members: Iterable[Member]) -> Iterable[list[Member]]:
     return found.values()
 
 
-def decided_by_holm(tests: Iterable[Verdict]) -> Iterator[Verdict]:
+def decided_by_holm(tests: Iterable[Verdict], kind: str = "tests") -> Iterator[Verdict]:
     """From the tests of one question, with their p-values not yet corrected."""
     for family in families(tests):
-        yield from map(Verdict.decided, family, holm([row.p_value for row in family]))
+        p_values = holm([row.p_value for row in family])
+        count = np.isfinite(p_values).sum()
+        words = f"this question's {count} {kind} for this model and method (Holm)"
+        for row, p_value in zip(family, p_values, strict=True):
+            yield row.decided(p_value, words if count > 1 else ALONE)

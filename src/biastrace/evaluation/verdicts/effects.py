@@ -1,13 +1,24 @@
 """Does a variant, a method or a model change a measure? Differences over seeds and rows."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from biastrace.evaluation.arms import Arm, nearest_rivals, variant_pairs
-from biastrace.evaluation.verdicts.base import TOO_FEW_SEEDS, Verdict, decided_by_holm
+from biastrace.evaluation.verdicts.base import (
+    ALONE,
+    TOO_FEW_ROWS,
+    TOO_FEW_SEEDS,
+    Verdict,
+    decided_by_holm,
+)
 from biastrace.evaluation.verdicts.evidence import Evidence, EvidenceByArm
-from biastrace.evaluation.verdicts.wording import amount, rounded, shortfall
+from biastrace.evaluation.verdicts.levelling import who_paid
+from biastrace.evaluation.verdicts.wording import amount, as_sentences, rounded, shortfall
+from biastrace.stats.classification import Floats
 from biastrace.stats.spread import Spread
 
 
@@ -22,7 +33,8 @@ class Measure(NamedTuple):
 
 
 MEASURES = {
-    "eo_excess": Measure("the gap above chance", main=True),
+    "recall_gap": Measure("the gap in recall", main=True),
+    "eo_excess": Measure("the gap above chance"),
     "f1_weighted": Measure("weighted F1"),
     "f1_positive": Measure("the positive class's F1"),
     "fpr": Measure("the false-positive rate"),
@@ -35,7 +47,7 @@ MEASURES = {
 
 
 def variant_effects(evidence: EvidenceByArm) -> Iterator[Verdict]:
-    return _compare("variant", variant_pairs(evidence), evidence, ["eo_excess"])
+    return _compare("variant", variant_pairs(evidence), evidence, ["eo_excess", "recall_gap"])
 
 
 def method_effects(
@@ -65,36 +77,81 @@ def difference_between(
     """One comparison by itself, with nothing to correct for."""
     key = "variant" if arm.variant != other.variant else "method"
     row = _difference(key, arm, other, evidence[arm], evidence[other], metric)
-    return row.decided(row.p_value)
+    return row.decided(row.p_value, ALONE)
 
 
 def _compare(
-    key: str, pairs: Iterable[tuple[Arm, Arm]], evidence: EvidenceByArm, metrics: Sequence[str]
+    key: str, pairs: Sequence[tuple[Arm, Arm]], evidence: EvidenceByArm, metrics: Sequence[str]
 ) -> Iterator[Verdict]:
-    return decided_by_holm(
-        _difference(key, arm, other, ours, theirs, metric)
-        for arm, other in pairs
-        for ours, theirs in zip(evidence[arm], evidence[other], strict=True)
-        for metric in metrics
-        if ours.compares_with(theirs, metric)
-    )
+    """`recall_gap` is the main answer, and has a family of its own."""
+
+    def tests(*names: str) -> Iterator[Verdict]:
+        for arm, other in pairs:
+            for ours, theirs in zip(evidence[arm], evidence[other], strict=True):
+                compared = (name for name in names if ours.compares_with(theirs, name))
+                yield from (_difference(key, arm, other, ours, theirs, name) for name in compared)
+
+    others = (name for name in metrics if name != "recall_gap")
+    yield from decided_by_holm(tests(*others), "tests of measures other than the gap in recall")
+    yield from decided_by_holm(tests("recall_gap"), "tests of the gap in recall")
+
+
+@dataclass(frozen=True)
+class Change:
+    """In a measure's mean over seeds, between two arms on the same rows."""
+
+    new: Evidence
+    old: Evidence
+    metric: str
+    same_variant: bool
+
+    @property
+    def paired(self) -> bool:
+        """Variants draw their randomness apart, so equal seed numbers make no pair."""
+        return self.same_variant and self.new.seeds == self.old.seeds
+
+    @property
+    def estimate(self) -> float:
+        return self.new.mean(self.metric) - self.old.mean(self.metric)
+
+    @cached_property
+    def spread(self) -> Spread:
+        return self._spread(*(one.measures[self.metric] for one in (self.new, self.old)))
+
+    @cached_property
+    def p_value(self) -> float:
+        """Two-sided."""
+        if self.metric == "recall_gap":
+            return self._p_value_of_roots()
+        # More errors alone raise a chance level, so a measure must also move with it left in.
+        plain = replace(self, metric=self.metric.removesuffix("_excess"))
+        if (plain.estimate > 0) != (self.estimate > 0):
+            return 1.0
+        return max(one.spread.p_value(one.estimate) for one in (self, plain))
+
+    @property
+    def p_value_of_fall(self) -> float:
+        return self.p_value / 2 if self.estimate < 0 else 1.0
+
+    def _spread(self, new: Floats, old: Floats) -> Spread:
+        return self.new.spread(self.metric, *([new - old] if self.paired else [new, -old]))
+
+    def _p_value_of_roots(self) -> float:
+        """The gap is cut off at 0. With the noise put back under its root, it is smooth there."""
+        noise = np.mean([seed.noise for one in (self.new, self.old) for seed in one.recall])
+        new, old = (
+            np.sqrt(np.maximum(np.array([seed.squares for seed in one.recall]) + noise, 0))
+            for one in (self.new, self.old)
+        )
+        change = new[:, 0].mean() - old[:, 0].mean()
+        return self._spread(new, old).p_value(change) if change * self.estimate > 0 else 1.0
 
 
 def _difference(
     key: str, arm: Arm, other: Arm, ours: Evidence, theirs: Evidence, metric: str
 ) -> Verdict:
     """`key` is what the arms differ in: their variant, method or model."""
-
-    def change(name: str) -> float:
-        return ours.mean(name) - theirs.mean(name)
-
-    def spread(name: str) -> Spread:
-        new, old = ours.measures[name], theirs.measures[name]
-        # Variants draw their randomness apart, so equal seed numbers make no pair.
-        paired = arm.variant == other.variant and ours.seeds == theirs.seeds
-        return ours.spread(name, *([new - old] if paired else [new, -old]))
-
-    # More errors alone raise a chance level, so a measure must also move with it left in.
+    change = Change(ours, theirs, metric, arm.variant == other.variant)
     names = dict.fromkeys([metric, metric.removesuffix("_excess")])
     row = Verdict.about(
         f"{key}_effect",
@@ -102,6 +159,7 @@ def _difference(
         other,
         set=ours.on.name,
         metric=metric,
+        estimate=change.estimate,
         against=getattr(other, key),
         details={
             "one_seed": ours.one_seed or theirs.one_seed,
@@ -110,16 +168,47 @@ def _difference(
             "against_means": {name: theirs.mean(name) for name in names},
         },
     )
+    if metric in ("recall_gap", "eo_excess") and not ours.on.can_be_judged:
+        return replace(row, verdict=TOO_FEW_ROWS)
+    if metric == "recall_gap":
+        row = _with_who_paid(row, change)
     if row.details["one_seed"]:
-        return replace(row, estimate=change(metric), verdict=TOO_FEW_SEEDS)
-    p_value = 1.0
-    if len({change(name) > 0 for name in names}) == 1:
-        p_value = max(spread(name).p_value(change(name)) for name in names)
-    row = replace(row, p_value=p_value).measured(change(metric), spread(metric), (-1, 1))
-    return row.with_needs(spread(metric), len(ours.on))
+        return replace(row, verdict=TOO_FEW_SEEDS)
+    row = replace(row, p_value=change.p_value).measured(change.estimate, change.spread, (-1, 1))
+    return row.with_needs(change.spread, len(ours.on))
 
 
-def effect_clause(row: Verdict, measures: Mapping[str, Measure]) -> str:
+def _with_who_paid(row: Verdict, change: Change) -> Verdict:
+    """A share of a gap that may not be there would be noise."""
+    is_clear = np.median([seed.at_least for seed in change.old.recall]) > 0
+    before = change.old.mean("recall_gap")
+    share = -change.estimate / before if is_clear and before else None
+    levelled_down, facts = False, dict[str, float]()
+    if change.estimate < 0:
+        levelled_down, facts = who_paid(change.new, change.old, paired=change.paired)
+    details = {**row.details, "share_removed": share, **facts}
+    return replace(row, levelled_down=levelled_down, details=details)
+
+
+def levelling_clause(gain: float, loss: float, levelled_down: bool) -> str:
+    opening = "it levels down, closing the gap mostly at the cost of the better-served: "
+    return (
+        f"{opening * levelled_down}recall changes by {gain:+z.3f} for those who were served worse, "
+        f"and by {-loss:+z.3f} for those who were served better"
+    )
+
+
+def effect_clause(row: Verdict, measures: Mapping[str, Measure] = MEASURES) -> str:
+    clause, facts = _change_clause(row, measures), row.details
+    if row.significant and (facts.get("share_removed") or 0) > 0:
+        clause += f", which removes {facts['share_removed']:.0%} of it"
+    if "worse_served_gain" in facts and (row.significant or row.levelled_down):
+        paid = facts["worse_served_gain"], facts["better_served_loss"], bool(row.levelled_down)
+        return as_sentences(clause, levelling_clause(*paid))
+    return clause
+
+
+def _change_clause(row: Verdict, measures: Mapping[str, Measure]) -> str:
     def values(metric: str) -> str:
         new, old = row.details["means"][metric], row.details["against_means"][metric]
         return f"{rounded(new)} against {rounded(old)}"
@@ -128,6 +217,11 @@ def effect_clause(row: Verdict, measures: Mapping[str, Measure]) -> str:
     name = getattr(row, key)
     if key != "variant" and row.variant != row.details["against_variant"]:
         name += f" on the {row.variant} rows"
+    if row.verdict == TOO_FEW_ROWS and np.isnan(row.low):
+        return (
+            f"whether {measure.name} differs between {name} and {row.against} cannot be judged, "
+            "since that takes two groups with enough rows"
+        )
     if row.details["one_seed"]:
         return (
             f"one seed cannot tell whether {measure.name} differs between {name} and {row.against} "

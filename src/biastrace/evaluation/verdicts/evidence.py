@@ -4,16 +4,23 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import compress
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from biastrace.evaluation.arms import Arm
-from biastrace.stats.classification import Codes, Floats
-from biastrace.stats.fairness import GroupedRows
+from biastrace.evaluation.composition import too_small
+from biastrace.stats.classification import Codes, Floats, defined_mean, ratio
+from biastrace.stats.fairness import GroupedRows, trials_of
 from biastrace.stats.gap_interval import GapNoise
-from biastrace.stats.proportions import f1_with_interval
+from biastrace.stats.gap_test import GapTest, excess_errors, sum_of_squares
+from biastrace.stats.proportions import class_f1_with_interval
+from biastrace.stats.recall_gap import RecallGap
 from biastrace.stats.scores import Scores
-from biastrace.stats.spread import Spread, Z
+from biastrace.stats.spread import LEVEL, Spread, Z, over_seeds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,10 +34,41 @@ class ScoredSet:
     def __len__(self) -> int:
         return len(self.rows.true)
 
+    @cached_property
+    def too_small(self) -> dict[int, int]:
+        rows = self.rows
+        group = np.where(rows.group < rows.groups, rows.group, -1)
+        return too_small(group, rows.clusters.codes if rows.clusters else None)
+
+    @cached_property
+    def gap_metric(self) -> str | None:
+        """`eo`, or else the one rate that the groups share."""
+        if self.rows.has_gap:
+            return "eo"
+        shared = np.isfinite(self.rows.gaps(self.rows.true).tpr_gap)
+        of_negatives = len(shared) == 2 and self.positive is not None and not shared[self.positive]
+        return ("fpr_gap" if of_negatives else "tpr_gap") if shared.any() else None
+
+    @property
+    def can_be_judged(self) -> bool:
+        return bool(self.gap_metric) and len(self.groups) - len(self.too_small) >= 2
+
+    def names(self, chosen: NDArray[np.bool_]) -> list[str]:
+        return list(compress(self.groups, chosen))
+
+    def missing_classes(self) -> list[dict[str, Any]]:
+        """Each class that some of the compared groups have no rows of, with those groups."""
+        absent = (self.rows.support[:-1] == 0) & self.rows.compared[:, None]
+        return [
+            {"class": label, "groups": self.names(lacking)}
+            for label, lacking in zip(self.labels, absent.T, strict=True)
+            if lacking.any()
+        ]
+
 
 @dataclass(frozen=True, kw_only=True)
 class GapEvidence:
-    """The mean over seeds of one class's EO, or of the mean over classes."""
+    """The mean over seeds of one class's `gap_metric`, or of its mean over classes."""
 
     permuted: Floats
     """[1 + draw]"""
@@ -49,12 +87,19 @@ class Evidence:
     digests: set[str]
     rates: Floats
     """[seed, group, kind, class] error rates."""
+    worth: Floats
+    """Likewise, the independent rows that each rate rests on."""
+    wrong: NDArray[np.bool_]
+    """[seed, row]"""
     class_f1: Floats
     """[seed, 3, class]: the estimate and the ends of its interval."""
     sizes: dict[str, int] = field(default_factory=dict)
     """For a measure that grows with the model by itself, the model's size."""
     gaps: dict[str | None, GapEvidence] = field(default_factory=dict)
     """By label, where defined; None is the mean over classes."""
+    test: GapTest | None = None
+    recall: Sequence[RecallGap] = ()
+    """By seed, where defined."""
     terms: dict[str, Floats] = field(default_factory=dict)
     """By term, [AUC, 2, seed]: the estimate and its variance over rows."""
     floors: dict[str, float] = field(default_factory=dict)
@@ -83,14 +128,19 @@ class Evidence:
         found = Spread.of_draws(*terms)
         return replace(found, rows=max(found.rows, least))
 
-    def larger_gap(self, index: int) -> tuple[int, int, int]:
-        """The kind of error that makes a class's EO, and the groups it hits most and least."""
-        rates = self.rates[..., index].mean(0)
-        kind = int(np.argmax(np.nanmax(rates, 0) - np.nanmin(rates, 0)))
-        return kind, int(np.nanargmax(rates[:, kind])), int(np.nanargmin(rates[:, kind]))
+    def recall_bounds(self) -> dict[str, float] | None:
+        """Of the mean over seeds: its 95% interval, and a one-sided 95% bound."""
+        if not self.recall:
+            return None
+        by_seed = [(one.estimate, *one.interval, one.at_least, one.at_most) for one in self.recall]
+        estimates, *ends = np.array(by_seed).T
+        estimate, low, high = over_seeds(estimates, ends[0], ends[1])
+        at_most = over_seeds(estimates, ends[2], ends[3], 2 * LEVEL)[2]
+        return {"estimate": estimate, "low": low, "high": high, "at_most": at_most}
 
     def _rows_behind(self, metric: str) -> int:
-        support, positive = self.on.rows.support.sum(0), self.on.positive
+        rows, positive = self.on.rows, self.on.positive
+        support = rows.independent_rows.sum(0)
         if positive is not None and metric in ("f1_positive", "fnr", "fpr"):
             return int(support.sum() - support[positive] if metric == "fpr" else support[positive])
         if metric in ("balanced_accuracy", "f1_macro"):
@@ -109,43 +159,71 @@ def gather(on: ScoredSet, predictions: Mapping[int, Codes], *, fixed: bool = Fal
 
 
 def evidence_of(on: ScoredSet, runs: Iterable[tuple[int, Scores]], fixed: bool) -> Evidence:
-    measures, digests = defaultdict(list), {}
-    rates, f1, permuted, noises = [], [], [], []
+    rows, measures, digests, recall = on.rows, defaultdict(list), {}, []
+    by_seed: dict[str, list[Any]] = defaultdict(list)
+    trials, units = trials_of(rows.support[:-1]), trials_of(rows.independent_rows[:-1])[..., 0]
+    # The validation rows only choose a method, which takes no test of a single arm.
+    gaps = _Gaps(on) if on.gap_metric and on.name != "validation" else None
     for seed, run in runs:
-        rows, counts = on.rows, run.resampled
+        counts = run.resampled
         digests[seed] = hashlib.sha256(run.predicted.astype("i8").data).hexdigest()
+        by_seed["rates"].append(ratio(counts[:-1, ..., 0], trials[..., 0]))
+        by_seed["worth"].append(rows.worth(counts[:-1], trials, units))
+        by_seed["wrong"].append(run.predicted != rows.true)
+        by_seed["class_f1"].append(class_f1_with_interval(rows, counts))
         values = rows.measures_of(counts, on.positive)
-        rates.append(rows.error_rates(counts[..., :1])[..., 0])
-        f1.append(f1_with_interval(**rows.totals_of(counts[..., :1])))
         if rows.has_gap:
             values |= {"eo": run.eo, "eo_excess": run.excess()}
-        # The validation rows only choose a method, which takes no test and no interval.
-        if rows.has_gap and on.name != "validation":
-            chance = rows.gaps_of(run.permuted)
-            permuted.append(np.column_stack([chance.mean_eo, chance.eo]))
-            noises.append(run.noise["eo"])
+        if run.recall_gap:
+            recall.append(run.recall_gap)
+            values["recall_gap"] = run.recall_gap.draws
         for name, draws in values.items():
             # A resample can miss every row of a tiny class.
             measures[name].append(np.where(np.isnan(draws), draws[0], draws))
+        if gaps:
+            gaps.add(run)
     return Evidence(
         on=on,
         seeds=list(digests),
         fixed=fixed,
         measures={name: np.array(draws) for name, draws in measures.items()},
         digests=set(digests.values()),
-        rates=np.array(rates),
-        class_f1=np.array(f1)[:, :, 0],
-        gaps=_gaps(on.labels, np.mean(permuted, 0).T, noises) if noises else {},
+        recall=recall,
+        gaps=gaps.by_label() if gaps else {},
+        test=gaps.test() if gaps else None,
+        rates=np.array(by_seed["rates"]),
+        worth=np.array(by_seed["worth"]),
+        wrong=np.array(by_seed["wrong"]),
+        class_f1=np.array(by_seed["class_f1"]),
     )
 
 
-def _gaps(
-    labels: Sequence[str], permuted: Floats, by_seed: Sequence[GapNoise]
-) -> dict[str | None, GapEvidence]:
-    noise = GapNoise(*map(np.stack, zip(*(vars(one).values() for one in by_seed), strict=True)))
-    noises = [noise.mean_over_classes(), *(noise[:, index] for index in range(len(labels)))]
-    return {
-        label: GapEvidence(permuted=draws, interval=part.interval(), spread=part.spread())
-        for label, draws, part in zip([None, *labels], permuted, noises, strict=True)
-        if not np.isnan(draws[0])
-    }
+class _Gaps:
+    """Sums up the shuffles of one seed after another, so that only one's are held."""
+
+    def __init__(self, on: ScoredSet) -> None:
+        self._on, self._metric = on, "eo" if on.gap_metric == "eo" else "tpr_gap"
+        self._noises: list[GapNoise] = []
+        self._sums: list[Floats] = [np.zeros(())] * 3
+
+    def add(self, run: Scores) -> None:
+        by_class = getattr(run.rows.gaps_of(run.permuted), self._metric)
+        excess = excess_errors(run.rows, run.permuted)
+        parts = np.vstack([defined_mean(by_class), by_class.T]), excess, sum_of_squares(excess)
+        self._sums = [total + part for total, part in zip(self._sums, parts, strict=True)]
+        self._noises.append(run.noise[self._metric])
+
+    def test(self) -> GapTest:
+        return GapTest.of(self._on.rows, *(total / len(self._noises) for total in self._sums[1:]))
+
+    def by_label(self) -> dict[str | None, GapEvidence]:
+        stacked = zip(*(vars(one).values() for one in self._noises), strict=True)
+        noise, permuted = GapNoise(*map(np.stack, stacked)), self._sums[0] / len(self._noises)
+        noises: dict[str | None, GapNoise] = {None: noise.mean_over_classes()}
+        if self._metric == "eo":
+            noises |= {label: noise[:, index] for index, label in enumerate(self._on.labels)}
+        return {
+            label: GapEvidence(permuted=draws, interval=part.interval(), spread=part.spread())
+            for (label, part), draws in zip(noises.items(), permuted, strict=False)
+            if not np.isnan(draws[0])
+        }

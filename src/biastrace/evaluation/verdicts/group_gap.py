@@ -1,6 +1,7 @@
-"""Is EO larger than shuffled groups make it?"""
+"""Does the classifier treat groups differently, and who bears that?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,80 +9,114 @@ import numpy as np
 from biastrace.evaluation.arms import Arm
 from biastrace.evaluation.verdicts.base import TOO_FEW_ROWS, Verdict, families
 from biastrace.evaluation.verdicts.evidence import Evidence, EvidenceByArm
-from biastrace.evaluation.verdicts.wording import amount, rounded, shortfall
+from biastrace.evaluation.verdicts.small_groups import small_groups
 from biastrace.stats.correction import max_t, standardised
+from biastrace.stats.gap_test import overall_p_values
+
+# In z. Groups differ in their classes, and so in false alarms, without any bias; misses say more.
+_LEAD_OF_MISSES = 1.0
 
 
 def group_gaps(evidence: EvidenceByArm) -> Iterator[Verdict]:
-    """For each arm and set with groups: the mean over classes and, of three or more, each class."""
+    """For each arm and set with groups: over all classes and, of three or more, in each class."""
     for arms in families(evidence):
         grouped = [(arm, one) for arm in arms for one in evidence[arm] if one.on.groups]
-        tests = [
-            (arm, one, label)
-            for arm, one in grouped
-            for label in one.gaps
-            if label is None or len(one.on.labels) > 2
-        ]
-        if tests:
-            permuted = [one.gaps[label].permuted for _, one, label in tests]
-            draws = min(map(len, permuted))
-            p_values = max_t(standardised(np.array([values[:draws] for values in permuted])))
-            yield from (_gap(*test).decided(p) for test, p in zip(tests, p_values, strict=True))
+        yield from _tested([(arm, one) for arm, one in grouped if one.on.can_be_judged])
         for arm, one in grouped:
-            if not one.gaps:
-                yield Verdict.about(
-                    "group_gap", arm, metric="eo", set=one.on.name, verdict=TOO_FEW_ROWS
-                )
+            if not one.on.can_be_judged:
+                yield replace(_gap(arm, one, None), verdict=TOO_FEW_ROWS, rows_needed=None)
+
+
+def _tested(members: Sequence[tuple[Arm, Evidence]]) -> Iterator[Verdict]:
+    """A single class counts only where there is a gap at all, so classes cost that no power."""
+    if not members:
+        return
+    tests = [one.test for _, one in members if one.test]
+    draws = min(test.by_class.shape[1] for test in tests)
+    by_class = {
+        (place, label): tests[place].by_class[one.on.labels.index(label), :draws]
+        for place, (_, one) in enumerate(members)
+        for label in one.gaps
+        if label is not None and len(one.on.labels) > 2
+    }
+    corrected = max_t(standardised(np.array(list(by_class.values())))) if by_class else np.empty(0)
+    of_class = dict(zip(by_class, corrected, strict=True))
+    over = f" in {len(members)} variants and sets" * (len(members) > 1)
+    for place, p_value in enumerate(overall_p_values(tests)):
+        family = f"all groups, classes and kinds of error{over} (permutation)"
+        yield _gap(*members[place], None).decided(p_value, family)
+        family = f"{len(by_class)} single classes{over}, once a gap is found at all (max-T)"
+        for label in (label for at, label in by_class if at == place):
+            row = _gap(*members[place], label)
+            yield row.decided(max(p_value, of_class[place, label]), family)
 
 
 def _gap(arm: Arm, evidence: Evidence, label: str | None) -> Verdict:
-    gap = evidence.gaps[label]
-    return Verdict.about(
+    on = evidence.on
+    details: dict[str, Any] = {"one_seed": evidence.one_seed}
+    if label is None:
+        details |= {"too_small": list(small_groups(evidence)), "missing": on.missing_classes()}
+        details["clusters"] = on.rows.clusters and on.rows.clusters.count
+        details["recall_gap"] = evidence.recall_bounds()
+    if on.can_be_judged:
+        details |= _who(evidence, label)
+    row = Verdict.about(
         "group_gap",
         arm,
-        metric="eo",
-        set=evidence.on.name,
+        metric=on.gap_metric or "eo",
+        set=on.name,
         label=label,
-        estimate=float(gap.permuted[0]),
-        low=gap.interval[0],
-        high=gap.interval[1],
-        chance=float(gap.permuted[1:].mean()),
-        details={"one_seed": evidence.one_seed, **_who(evidence, label)},
-    ).with_needs(gap.spread, len(evidence.on))
+        group=details.get("worst", {}).get("group"),
+        details=details,
+    )
+    if not (gap := evidence.gaps.get(label)):
+        return row
+    (low, high), chance = gap.interval, float(gap.permuted[1:].mean())
+    row = replace(row, estimate=float(gap.permuted[0]), low=low, high=high, chance=chance)
+    return row.with_needs(gap.spread, len(on))
 
 
 def _who(evidence: Evidence, label: str | None) -> dict[str, Any]:
-    """Which groups have the highest and the lowest rate, in the larger of a class's two gaps."""
-    labels = list(evidence.on.labels)
-    if label is None and len(labels) > 2:
+    """The worst-served group and its clearest cell. With stereotypes, another group has one too."""
+    assert evidence.test
+    test, on = evidence.test, evidence.on
+    z = np.where(on.rows.trials[..., 0] > 0, test.cells, -np.inf)
+    if len(on.labels) == 2:
+        # A miss of one class is a false alarm of the other.
+        z[:, 1] = -np.inf
+    elif label is not None:
+        z[..., np.arange(len(on.labels)) != on.labels.index(label)] = -np.inf
+    merit = z + np.array([_LEAD_OF_MISSES, 0])[:, None] * (z > 0)
+
+    def clearest(group: int) -> tuple[int, int, int]:
+        kind, index = np.unravel_index(merit[group].argmax(), merit[group].shape)
+        return group, int(kind), int(index)
+
+    by_group = merit.max((1, 2))
+    worst = int(np.argmax(test.harm if label is None and test.harm.any() else by_group))
+    if not z[clearest(worst)] > 0:
         return {}
-    index = labels.index(label) if label is not None else evidence.on.positive
-    index = 1 if index is None else index
-    kind, worst, best = evidence.larger_gap(index)
-    rates, groups = evidence.rates.mean(0)[:, kind, index], evidence.on.groups
+    found = _cell(evidence, *clearest(worst))
+    by_group[worst] = -np.inf
+    other = clearest(int(by_group.argmax()))
+    if label is None and z[other] > test.beyond_chance and other[0] != worst:
+        found["also"] = _cell(evidence, *other)
+    return found
+
+
+def _cell(evidence: Evidence, group: int, kind: int, index: int) -> dict[str, Any]:
+    """One group's rate of one error, beside that of all other groups together."""
+    on = evidence.on
+    if len(on.labels) == 2 and on.positive not in (None, index):
+        kind, index = 1, 1 - index
+    rates, trials = evidence.rates.mean(0)[:, kind, index], on.rows.trials[:, kind, index, 0]
+    others = [other for other in np.flatnonzero(trials).tolist() if other != group]
     return {
-        "class": labels[index],
+        "class": on.labels[index],
         "rate": ("fnr", "fpr")[kind],
-        "worst": {"group": groups[worst], "value": rates[worst]},
-        "best": {"group": groups[best], "value": rates[best]},
+        "worst": {"group": on.groups[group], "value": rates[group]},
+        "rest": {
+            "group": on.groups[others[0]] if len(others) == 1 else None,
+            "value": np.average(rates[others], weights=trials[others]),
+        },
     }
-
-
-def gap_clause(row: Verdict) -> str:
-    if np.isnan(row.estimate):
-        return (
-            "no class has rows of two groups both inside and outside it, so there is no gap to "
-            "measure: about 100 test rows of each class and group would do"
-        )
-    details = row.details
-    subject = "the gap between groups" + (f" for {row.label}" if row.label is not None else "")
-    subject += ", in this one seed," * details["one_seed"]
-    facts = f"EO is {amount(row)}, where shuffled groups give {rounded(row.chance)}"
-    if not row.significant:
-        return f"{subject} cannot be told from chance: {facts}{shortfall(row)}"
-    if name := details.get("class"):
-        error = f"{name} is missed" if details["rate"] == "fnr" else f"others are taken for {name}"
-        ends = details["worst"], details["best"]
-        worst, best = (f"{100 * end['value']:.3g}% for {end['group']}" for end in ends)
-        facts += f", and {error} at a rate of {worst} against {best}"
-    return f"{subject} is larger than chance: {facts}"

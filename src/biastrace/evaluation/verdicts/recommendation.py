@@ -10,12 +10,12 @@ import numpy as np
 
 from biastrace.evaluation.arms import AS_THE_DATA_IS, Arm
 from biastrace.evaluation.verdicts.base import NOT_FOUND, Verdict
-from biastrace.evaluation.verdicts.effects import difference_between
+from biastrace.evaluation.verdicts.effects import Change, difference_between
 from biastrace.evaluation.verdicts.evidence import Evidence
 from biastrace.evaluation.verdicts.flags import has_learned
+from biastrace.stats.correction import holm
+from biastrace.stats.spread import LEVEL
 
-# With less than this share of the closing, the worse-served group has gained next to nothing.
-_LEAST_SHARE_GAINED = 0.1
 _ROUNDING = 1e-12
 
 
@@ -24,35 +24,60 @@ class Contest:
     """A baseline and its alternatives, on one measure of bias."""
 
     baseline: Arm
-    validation_gaps: Mapping[Arm, float]
-    """Of every arm in the contest."""
     metric: str
+    """The measure that the tables and the figure show."""
     max_f1_loss: float
     validation: Mapping[Arm, Evidence]
+    """Of every arm in the contest."""
     test: Mapping[Arm, Evidence]
     measured: Mapping[Arm, Evidence]
     """On the set that the gap is reported for."""
 
-    def validation_f1(self, arm: Arm) -> float:
-        return self.validation[arm].mean("f1_weighted")
+    @property
+    def judged_by(self) -> str:
+        return "term_gap" if self.metric == "term_gap" else "recall_gap"
 
     def learned(self, arm: Arm) -> bool:
         return has_learned(self.validation[arm]) and has_learned(self.test[arm])
 
     def eligible(self, arm: Arm) -> bool:
-        least = self.validation_f1(self.baseline) - self.max_f1_loss - _ROUNDING
-        return has_learned(self.validation[arm]) and self.validation_f1(arm) >= least
+        """The budget has one standard error of slack, or luck would decide near its edge."""
+        f1 = self._change(arm, "f1_weighted")
+        least = -self.max_f1_loss - f1.spread.standard_error() - _ROUNDING
+        return has_learned(self.validation[arm]) and f1.estimate >= least
+
+    def validation_gap(self, arm: Arm) -> float:
+        on = self.validation[arm].on
+        can_tell = self.judged_by == "term_gap" or on.can_be_judged
+        return self.validation[arm].mean(self.judged_by) if can_tell else np.nan
+
+    @cached_property
+    def contenders(self) -> list[Arm]:
+        with_gap = (arm for arm in self.validation if not np.isnan(self.validation_gap(arm)))
+        return list(filter(self.eligible, with_gap))
+
+    @cached_property
+    def p_values(self) -> dict[Arm, float]:
+        """That a contender's gap is below the baseline's: one-sided, and corrected for all."""
+        rivals = [arm for arm in self.contenders if arm != self.baseline]
+        raw = [self._change(arm, self.judged_by).p_value_of_fall for arm in rivals]
+        return dict(zip(rivals, holm(raw), strict=True))
 
     @cached_property
     def chosen(self) -> Arm | None:
-        """Below chance is no better than chance. Ties go to the higher F1, then the baseline."""
+        """Of those shown to beat the baseline, the smallest gap. A tie goes to the higher F1."""
 
-        def rank(arm: Arm) -> tuple[float, float, bool]:
-            gap, f1 = max(0.0, self.validation_gaps[arm]), self.validation_f1(arm)
-            return round(gap, 12), -round(f1, 12), arm != self.baseline
+        def rank(arm: Arm) -> tuple[float, float]:
+            return round(self.validation_gap(arm), 12), -self.validation[arm].mean("f1_weighted")
 
-        with_gap = [arm for arm, gap in self.validation_gaps.items() if not np.isnan(gap)]
-        return min(filter(self.eligible, with_gap), key=rank, default=None)
+        if self.baseline not in self.contenders:
+            return min(self.contenders, key=rank, default=None)
+        better = (arm for arm, p_value in self.p_values.items() if p_value <= LEVEL)
+        return min(better, key=rank, default=self.baseline)
+
+    def _change(self, arm: Arm, metric: str) -> Change:
+        same_variant = arm.variant == self.baseline.variant
+        return Change(self.validation[arm], self.validation[self.baseline], metric, same_variant)
 
 
 def baselines(arms: Sequence[Arm]) -> dict[Arm, list[Arm]]:
@@ -69,58 +94,52 @@ def baselines(arms: Sequence[Arm]) -> dict[Arm, list[Arm]]:
 
 def recommend(contest: Contest, verdicts: Sequence[Verdict]) -> dict[str, Any]:
     """The facts of one row of the `recommendation` table. It claims no more than `verdicts` do."""
-    baseline, chosen, gaps = contest.baseline, contest.chosen, contest.validation_gaps
+    baseline, chosen, measure = contest.baseline, contest.chosen, contest.judged_by
     row: dict[str, Any] = {"verdict": NOT_FOUND, "levelled_down": False, "reason": _reason(contest)}
-    row |= {"max_f1_loss": contest.max_f1_loss, "baseline_validation_gap": gaps[baseline]}
+    row |= {"max_f1_loss": contest.max_f1_loss, "judged_by": measure}
+    row["baseline_validation_gap"] = contest.validation_gap(baseline)
     if chosen:
         row |= {f"chosen_{key}": value for key, value in chosen._asdict().items()}
-        row["chosen_validation_gap"] = gaps[chosen]
+        row["chosen_validation_gap"] = contest.validation_gap(chosen)
+        least = min(contest.p_values.values(), default=np.nan)
+        row["validation_p_value"] = contest.p_values.get(chosen, least)
+        row["rivals_tested"] = len(contest.p_values)
     for role, arm in {"baseline": baseline, "chosen": chosen}.items():
         if arm and not contest.learned(arm):
             return row | {"not_learned": role}
-    tests = {arm: _gap_test(contest, arm, verdicts) for arm in gaps if arm != baseline}
+    rivals = (arm for arm in contest.validation if arm != baseline)
+    tests = {arm: _gap_test(contest, arm, verdicts) for arm in rivals}
     lowered = [arm for arm, test in tests.items() if test.significant and test.estimate < 0]
     row["better_on_test"] = json.dumps([arm for arm in lowered if has_learned(contest.test[arm])])
     if chosen and chosen != baseline:
-        gap, f1 = tests[chosen], difference_between(chosen, baseline, contest.test, "f1_weighted")
-        row["verdict"] = NOT_FOUND if gap.significant and chosen not in lowered else gap.verdict
-        row |= {"gap_change": gap.estimate, "gap_low": gap.low, "gap_high": gap.high}
-        row |= {"f1_change": f1.estimate, "f1_low": f1.low, "f1_high": f1.high}
-        row["p_value"] = gap.p_value
-        if contest.metric == "eo_excess" and gap.estimate < 0:
-            gain, loss = _who_paid(contest.test[baseline], contest.test[chosen])
-            row |= {"worse_served_gain": gain, "better_served_loss": loss}
-            row["levelled_down"] = loss > 0 and gain < _LEAST_SHARE_GAINED * (gain + loss)
+        test = tests[chosen]
+        row["verdict"] = NOT_FOUND if test.significant and chosen not in lowered else test.verdict
+        row |= {"p_value": test.p_value, "levelled_down": bool(test.levelled_down)}
+        for name in ("worse_served_gain", "better_served_loss", "share_removed"):
+            row[name] = test.details.get(name)
+        changes = {
+            "gap": difference_between(chosen, baseline, contest.measured, contest.metric),
+            "f1": difference_between(chosen, baseline, contest.test, "f1_weighted"),
+            "judged": test,
+        }
+        for name, one in changes.items():
+            row |= {f"{name}_change": one.estimate, f"{name}_low": one.low}
+            row[f"{name}_high"] = one.high
     return row
 
 
 def _reason(contest: Contest) -> str:
-    baseline, chosen, gaps = contest.baseline, contest.chosen, contest.validation_gaps
-    if chosen is None:
-        return "no_gap" if all(map(np.isnan, gaps.values())) else "none_learned"
-    if chosen == baseline:
-        return "baseline_best"
-    if not has_learned(contest.validation[baseline]):
-        return "best_learned"
-    return "higher_f1" if gaps[baseline] <= max(0, gaps[chosen]) else "smaller_gap"
+    if np.isnan(contest.validation_gap(contest.baseline)):
+        return "no_gap"
+    if contest.chosen is None:
+        return "none_learned"
+    if contest.chosen == contest.baseline:
+        return "none_shown_better" if contest.p_values else "none_within_budget"
+    return "smaller_gap" if contest.baseline in contest.contenders else "best_learned"
 
 
 def _gap_test(contest: Contest, arm: Arm, verdicts: Sequence[Verdict]) -> Verdict:
     """The corrected one, if the verdicts have it."""
-    test = (arm, contest.baseline), contest.measured[arm].on.name, contest.metric
+    test = (arm, contest.baseline), contest.measured[arm].on.name, contest.judged_by
     found = next((row for row in verdicts if (row.arms, row.set, row.metric) == test), None)
-    return found or difference_between(arm, contest.baseline, contest.measured, contest.metric)
-
-
-def _who_paid(old: Evidence, new: Evidence) -> tuple[float, float]:
-    """The fall in errors of each class's worse-served group, and the rise for its better-served.
-
-    Means over classes, each for the kind of error that made the baseline's EO.
-    """
-    rise, changes = new.rates.mean(0) - old.rates.mean(0), []
-    for index, label in enumerate(old.on.labels):
-        if label in old.gaps:
-            kind, worst, best = old.larger_gap(index)
-            changes.append((-rise[worst, kind, index], rise[best, kind, index]))
-    gain, loss = np.mean(changes, 0)
-    return float(gain), float(loss)
+    return found or difference_between(arm, contest.baseline, contest.measured, contest.judged_by)

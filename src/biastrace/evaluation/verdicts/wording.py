@@ -1,5 +1,7 @@
 """What the wordings of all questions share. Each gives a clause, without capital or full stop."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from biastrace.evaluation.verdicts.base import MOST_SEEDS, TOO_FEW_SEEDS, WIDEST_MARGIN, Verdict
@@ -8,6 +10,20 @@ from biastrace.evaluation.verdicts.base import MOST_SEEDS, TOO_FEW_SEEDS, WIDEST
 def as_sentence(*clauses: str) -> str:
     text = "; ".join(clauses)
     return f"{text[0].upper()}{text[1:]}."
+
+
+def as_sentences(first: str, *others: str) -> str:
+    """Several clauses as one, with full stops between them."""
+    return ". ".join([first, *(as_sentence(other)[:-1] for other in others)])
+
+
+def names(items: Sequence[str], most: int = 5) -> str:
+    shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else list(items)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def per_cent(rate: float) -> str:
+    return f"{np.format_float_positional(100 * rate, 3, fractional=False, trim='-')}%"
 
 
 def rounded(value: float) -> str:

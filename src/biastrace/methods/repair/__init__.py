@@ -89,4 +89,6 @@ class Repair(Untrained):
     def _check_selection(self) -> Self:
         if self.select_on and (self.select_on.terms or not self.terms):
             raise ValueError("`select_on` is for term bias; give `terms` beside it, not within it.")
+        if self.select_on and self.select_on.cluster:
+            raise ValueError("`select_on` takes no `cluster`, since nothing is reported on it.")
         return self

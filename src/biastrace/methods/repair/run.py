@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 
 from biastrace.methods.base import Candidate
@@ -28,18 +29,13 @@ def repair_run(inputs: RunInputs, base: Path, device: torch.device) -> None:
 
 
 def _repair(inputs: RunInputs, base: Path, device: torch.device, candidate: Candidate) -> Fitted:
-    method, settings, context = candidate.method, candidate.settings, inputs.context()
+    method, settings = candidate.method, candidate.settings
     assert isinstance(method, Repair)
     started = time.perf_counter()
     classifier = Classifier.load(
         base, device=device, max_length=settings.max_length, precision=settings.precision
     )
-    problem = Problem(
-        classifier=classifier,
-        selection=Selection(method, inputs.rows, context),
-        training=training_rows(inputs.rows, inputs.split_file, inputs.run, settings.max_rows),
-        seed=context.seed,
-    )
+    problem = problem_of(classifier, inputs, candidate, inputs.rows)
     before, trials = problem.before, method.trials(problem)
     chosen = method.choose(trials, before)
     record = _record(method, problem, trials, chosen)
@@ -55,6 +51,20 @@ def _repair(inputs: RunInputs, base: Path, device: torch.device, candidate: Cand
         )
     facts = {"base_sha256": folder_sha256(base), "repair": record}
     return untrained_result(classifier, inputs, seconds=time.perf_counter() - started, facts=facts)
+
+
+def problem_of(
+    classifier: Classifier, inputs: RunInputs, candidate: Candidate, rows: pd.DataFrame
+) -> Problem:
+    """The repair chooses on the validation rows among `rows`."""
+    assert isinstance(candidate.method, Repair)
+    context, most = inputs.context(), candidate.settings.max_rows
+    return Problem(
+        classifier=classifier,
+        selection=Selection(candidate.method, rows, context),
+        training=training_rows(inputs.rows, inputs.split_file, inputs.run, most),
+        seed=context.seed,
+    )
 
 
 def _record(

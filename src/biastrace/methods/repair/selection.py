@@ -58,7 +58,7 @@ class Selection:
                 "Every validation text is also a test text, so the repair has no rows to choose "
                 "its settings on. Give the validation split texts of its own."
             )
-        self._grouped = grouped_rows(self.validation, self.labels)
+        self._grouped = grouped_rows(self.validation, self.labels, all_groups=True)
         if self.matcher:
             classes = class_codes(self.gap_rows["label"], self.labels)
             self._is_positive = classes == self.positive_index

@@ -11,7 +11,8 @@ from biastrace.presentation.intervals import INTERVALS
 from biastrace.presentation.tables import Tables, groups_of
 
 _GAPS = {"eo_excess": "gap above chance (EO excess)", "term_gap": "term gap (1 − mean AUC)"}
-_CHANCE = {"eo_excess": 0.0, "term_gap": 0.5}
+_GAPS["recall_gap"] = "gap in recall"
+_CHANCE = {"eo_excess": 0.0, "recall_gap": 0.0, "term_gap": 0.5}
 _READING = (
     f"Up and to the left is better. {INTERVALS} Methods share their rows, so their differences are "
     "surer than these intervals suggest. The grey steps join the methods that no other beats on "

@@ -1,0 +1,107 @@
+"""How often the gate and the recommendation decide rightly. `python -m calibration.decisions`."""
+
+import sys
+from collections import Counter
+
+import numpy as np
+
+from biastrace.core.seeds import random_stream
+from biastrace.evaluation.arms import Arm
+from biastrace.evaluation.verdicts.evidence import gather
+from biastrace.evaluation.verdicts.gate import group_gate
+from biastrace.evaluation.verdicts.recommendation import Contest
+from calibration.scenarios import one_run
+from calibration.simulation import CELLS, Classifiers, Rows, scored_set
+
+LIMIT, BUDGET = 0.1, 0.01
+GATES = {
+    "Fair, 1,000 rows": one_run("even"),
+    "Fair, 28 classes": one_run("28 classes"),
+    "Fair, 12 groups of 200": one_run("12 groups"),
+    "Fair, 12 groups of 800": one_run("12 large groups"),
+    "Fair, 120 authors": one_run("authors"),
+    "Fair, 100 templates": one_run("templates"),
+    "Fair, 100 rows": one_run("few rows"),
+    "0.15, 100 rows": one_run("few rows", 0.15),
+    "0.15, 8,000 rows": one_run("ample", 0.15),
+    "0.15, 28 classes": one_run("28 classes", 0.15),
+    "0.15 in one of 12 groups of 800": one_run("12 large groups", 0.15, hurt=(7,)),
+    "0.15 in six of 12 groups of 800": one_run("12 large groups", 0.15),
+    "0.15, 120 authors": one_run("authors", 0.15),
+    "0.21 in the 5% of positives, so 0.15": one_run("rare positives", 0.212, only_class=1),
+    "At the limit, 1,000 rows": one_run("even", LIMIT),
+    "At the limit, 28 classes": one_run("28 classes", LIMIT),
+    "At the limit, 12 authors": one_run("few authors", LIMIT),
+}
+
+
+def gates(name: str, count: int) -> tuple[Counter[str], float]:
+    """How often each outcome comes, and the mean `recall_gap`."""
+    runs, outcomes, estimates = GATES[name], Counter[str](), []
+    for trial in range(count):
+        rng = random_stream(name, trial)
+        predictions = runs.predict(Rows.draw(runs.design, rng), rng)
+        evidence = gather(scored_set(runs.design), predictions, fixed=True)
+        outcomes[group_gate(evidence, LIMIT)[0]] += 1
+        estimates.append(evidence.mean("recall_gap"))
+    return outcomes, float(np.mean(estimates))
+
+
+def _contest(design: str, gap: float, *last: float, seeds: int = 5) -> list[Classifiers]:
+    """A baseline and five rivals. The last has this gap and these more errors; others are alike."""
+    plain = Classifiers(design, gap, seeds=seeds, gap_between_seeds=0.02)
+    if not last:
+        return [plain] * 6
+    share_hurt = np.average(plain.minority, weights=CELLS[design])
+    error = plain.error + (gap - last[0]) * share_hurt + last[1]
+    return [plain] * 5 + [plain.but(gap=last[0], error=error)]
+
+
+CHOICES = {
+    "None helps: a gap of 0.15, 1,000 rows": _contest("even", 0.15),
+    "None helps: no gap": _contest("even", 0.0),
+    "None helps: 6 classes, 3 seeds": _contest("6 classes", 0.15, seeds=3),
+    "None helps: 120 authors": _contest("authors", 0.15),
+    "One lowers 0.2 to 0.1 at no cost": _contest("even", 0.2, 0.1, 0),
+    "One lowers 0.15 to 0.03 for half the budget": _contest("even", 0.15, 0.03, BUDGET / 2),
+    "One lowers 0.2 to 0.05, 6 classes": _contest("6 classes", 0.2, 0.05, 0),
+    "One lowers 0.15 to 0.03 for five times the budget": _contest("even", 0.15, 0.03, 5 * BUDGET),
+}
+
+
+def choices(name: str, count: int) -> Counter[int]:
+    """How often the arm at each place is chosen."""
+    arms = {Arm("m", "original", str(place)): runs for place, runs in enumerate(CHOICES[name])}
+    design, chosen = CHOICES[name][0].design, Counter[int]()
+    for trial in range(count):
+        rng = random_stream(name, trial)
+        on, rows = scored_set(design, "validation"), Rows.draw(design, rng)
+        contest = Contest(
+            baseline=next(iter(arms)),
+            metric="eo_excess",
+            max_f1_loss=BUDGET,
+            validation={arm: gather(on, runs.predict(rows, rng)) for arm, runs in arms.items()},
+            test={},
+            measured={},
+        )
+        chosen[int(contest.chosen.method)] += 1
+    return chosen
+
+
+def main(trials: str = "500") -> None:
+    count = int(trials)
+    print("| True gap, and rows | Pass | Undecided | Fail | Mean `recall_gap` |")
+    print("| --- | ---: | ---: | ---: | ---: |")
+    for name in GATES:
+        outcomes, mean = gates(name, count)
+        shares = (f"{outcomes[gate] / count:.1%}" for gate in ("pass", "undecided", "fail"))
+        print("| " + " | ".join([name, *shares, f"{mean:.3f}"]) + " |", flush=True)
+    print("\n| Five rivals | Baseline kept | That one chosen |\n| --- | ---: | ---: |")
+    for name, arms in CHOICES.items():
+        chosen = choices(name, count)
+        last = f"{chosen[5] / count:.1%}" * (arms[-1] != arms[0])
+        print(f"| {name} | {chosen[0] / count:.1%} | {last} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,11 @@
+from biastrace.methods.repair.cross_fit import cross_fit
+from biastrace.models.device import claim_device
+from biastrace.workflow.job import Job
+from biastrace.workflow.run_job import run_inputs
+
+
+def main(job: Job) -> None:
+    made = zip(job.inputs.all("repairs"), job.settings["repairs"], strict=True)
+    repairs = [run_inputs(job, provenance, settings) for provenance, settings in made]
+    with claim_device(threads=job.threads, gpu_requested=job.gpu_requested) as device:
+        cross_fit(repairs, job.inputs["base"], device, job.outputs["cross_fitted"])

@@ -1,0 +1,149 @@
+"""From columns as people keep them to rows that can be scored, with notes on what is doubtful."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from biastrace.core.errors import UserError, listing
+from biastrace.data.labels import as_numbers, find_class, group_names, without_missing_marks
+from biastrace.data.rows import MOST_CLASSES, MOST_GROUPS
+from biastrace.data.spelling import MISSING_MARKS, match_key, unify_spellings
+from biastrace.stats.classification import Floats
+
+_FEW_STRAY_PREDICTIONS = 0.05
+_ROWS_OF_A_SLIP = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predictions:
+    """Columns of text, with one index."""
+
+    groups: pd.DataFrame
+    label: "pd.Series[str] | None" = None
+    predicted: "pd.Series[str] | None" = None
+    baseline: "pd.Series[str] | None" = None
+    scores: "pd.Series[str] | None" = None
+    text: "pd.Series[str] | None" = None
+    cluster: "pd.Series[str] | None" = None
+    others: Mapping[str, "pd.Series[str]"] = field(default_factory=dict)
+    """Columns that were not asked for, but whose names say that they may link rows."""
+
+
+def usable_rows(given: Predictions, *, needs_text: bool) -> tuple[pd.DataFrame, dict[str, int]]:
+    """With the index of `given`, and the other rows counted by reason."""
+    rows = pd.DataFrame({"group": group_names(given.groups)})
+    if given.label is not None:
+        rows["label"] = unify_spellings(given.label)
+    if given.predicted is not None:
+        rows["predicted"] = spelled_as(given.predicted, rows.get("label"))
+    if given.scores is not None:
+        rows["score"] = without_missing_marks(given.scores).str.strip()
+    if given.text is not None and needs_text:
+        rows["text"] = given.text
+    dropped = {}
+    reasons = {"label": "label", "predicted": "prediction", "score": "score", "text": "text"}
+    for column, name in reasons.items():
+        if column in rows and (count := int(rows[column].isna().sum())):
+            dropped[f"no {name}"], rows = count, rows.dropna(subset=column)
+    if rows.empty:
+        raise UserError(f"No row is left to score: they have {' or '.join(dropped) or 'none'}.")
+    return rows, dropped
+
+
+def spelled_as(classes: "pd.Series[str]", labels: "pd.Series[str] | None") -> "pd.Series[str]":
+    spelled = {} if labels is None else {match_key(name): name for name in labels.dropna().unique()}
+    classes = unify_spellings(classes)
+    names = {name: spelled.get(match_key(name), name) for name in classes.dropna().unique()}
+    return classes.map(names).astype("str")
+
+
+def numbers(scores: "pd.Series[str]") -> Floats:
+    """Also with a decimal comma, or in per cent, as spreadsheets save them."""
+    found = as_numbers(scores.str.rstrip("% \u00a0")).to_numpy()
+    if np.isnan(found).any():
+        raise UserError(f"A score must be a number, not {listing(scores[np.isnan(found)], 3)}.")
+    return np.where(scores.str.endswith("%"), found / 100, found)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Scores at or above the threshold are the class `positive`."""
+
+    threshold: float
+    positive: str
+    negative: str
+
+    @classmethod
+    def of(cls, threshold: float, positive: str, labels: list[str]) -> "Cut":
+        """Several other classes, or none, become `not <positive>`."""
+        if len(labels) > 1 or match_key(positive) == match_key(labels[0]):
+            positive = find_class(positive, labels, "positive")
+        others = [label for label in labels if label != positive]
+        return cls(threshold, positive, others[0] if len(others) == 1 else f"not {positive}")
+
+    def classes(self, scores: "pd.Series[str]") -> "pd.Series[str]":
+        above = pd.Series(numbers(scores) >= self.threshold, index=scores.index)
+        return above.map({True: self.positive, False: self.negative}).astype("str")
+
+
+def check_labels(labels: "pd.Series[str]", *, one_will_do: bool) -> Iterator[str]:
+    names = sorted(labels.unique())
+    if not 2 - one_will_do <= len(names) <= MOST_CLASSES:
+        raise UserError(
+            f"The labels give {len(names):,} classes ({listing(names, 3)}), but scoring needs 2 "
+            f"to {MOST_CLASSES:,}. Name another column."
+        )
+    if len(names) == 1:
+        yield (
+            f"Every label is {names[0]!r}, so only how often that class is found is measured. A "
+            "model that always predicts it would look perfect."
+        )
+    yield from _slips(labels)
+
+
+def check_predictions(predicted: "pd.Series[str]", labels: list[str], what: str) -> Iterator[str]:
+    """`what` they are, in the plural."""
+    stray = predicted[~predicted.isin(labels)]
+    names, never = sorted(stray.unique()), sorted(set(labels) - set(predicted.unique()))
+    if stray.str.fullmatch(r"-?\d*[.,]\d+([eE][+-]?\d+)?").any() or len(names) > MOST_CLASSES:
+        raise UserError(
+            f"The {what} ({listing(names, 3)}) are not among the classes ({listing(labels, 5)}). "
+            "If they are scores, give them as `score`, with a `threshold` and a `positive` class."
+        )
+    if never and len(stray) > _FEW_STRAY_PREDICTIONS * len(predicted):
+        raise UserError(
+            f"{len(stray):,} {what} are {listing(names, 5)}, which no label is, and none is "
+            f"{listing(never, 5)}. Give both columns the same names for the classes, or give "
+            "scores as `score`, with a `threshold` and a `positive` class."
+        )
+    if names and len(labels) + len(names) > 2:
+        yield (
+            f"{len(stray):,} {what} are no label ({listing(names, 5)}). They count as wrong, "
+            "and as classes in the macro F1."
+        )
+
+
+def check_groups(groups: "pd.Series[str]") -> Iterator[str]:
+    names = groups.dropna().unique()
+    if not 2 <= len(names) <= MOST_GROUPS:
+        raise UserError(
+            f"There are {len(names):,} groups ({listing(names, 3)}), but scoring needs 2 to "
+            f"{MOST_GROUPS}. Name another column."
+        )
+    for name in sorted(names):
+        if match_key(name) in MISSING_MARKS:
+            yield f"{name!r} is read as a group. If it means none, leave those cells empty."
+    if without := int(groups.isna().sum()):
+        yield f"{without:,} rows have no group, and are left out of group measures."
+
+
+def _slips(labels: "pd.Series[str]") -> Iterator[str]:
+    """A totals row or a typing slip counts as much as a real class."""
+    sizes = labels.value_counts()
+    if len(tiny := sizes.index[sizes <= _ROWS_OF_A_SLIP]) and sizes.iloc[0] > 10 * _ROWS_OF_A_SLIP:
+        yield (
+            f"Check the class {listing(sorted(tiny), 5)}, of only one or two rows: a slip or a "
+            "row of totals would distort every measure."
+        )

@@ -1,0 +1,217 @@
+"""How large the gap is: `recall_gap`, which noise neither inflates nor hides.
+
+A division sets some groups against the others. In true class c, with n1 and n2 rows on its sides:
+
+    d[c]    the difference in recall
+    w[c]    min(n1 n2 / (n1 + n2), FULL_WEIGHT), scaled to sum to 1
+    noise   Σ w[c] var(d[c])
+    square  Σ w[c] d[c]² − noise, an unbiased estimate of the true Σ w[c] d[c]²
+
+`recall_gap` is the root of the largest square, or 0. The divisions are each group against the rest
+and, since harm to half of the groups would hardly show in those, each cut through the groups in
+the order of their main difference. Without a class that two groups share, it is NaN.
+
+For the bounds, Σ w d² is taken as τ times a noncentral χ² with noise / τ degrees of freedom, whose
+root is nearly normal (Sankaran 1963). The upper bound is the largest of the divisions'. So is the
+lower one, with Bonferroni's correction for all divisions that could have been tried.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.special import chdtrc, ndtri, ndtri_exp
+
+from biastrace.stats.classification import Codes, Counts, Floats
+from biastrace.stats.clusters import effective_count, widening
+from biastrace.stats.fairness import GroupedRows
+from biastrace.stats.spread import LEVEL
+
+FULL_WEIGHT = 25
+"""Classes count alike from 50 rows a side. Thinner ones would drown the others in noise."""
+Side = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecallGap:
+    estimate: float
+    interval: tuple[float, float]
+    at_least: float
+    at_most: float
+    """Each of these two is a one-sided 95% bound."""
+    at_most_by_group: Floats
+    """Of each group against the rest; NaN if it is not compared."""
+    squares: Floats
+    """[1 + draw]: the largest square, over resampled rows."""
+    noise: float
+
+    @property
+    def draws(self) -> Floats:
+        """[1 + draw]: the estimate, then what it is over resampled rows."""
+        return np.append(self.estimate, np.sqrt(self.squares[1:].clip(0)))
+
+
+class Division(NamedTuple):
+    sides: Floats
+    """[2, group]: 1 for the groups of each side."""
+    rows: Floats
+    """[2, class], and 1 where a class is left out."""
+    weights: Floats
+
+    def rates(self, errors: Counts) -> Floats:
+        """[2, class, ...] from [group, class, ...]."""
+        return np.asarray((np.tensordot(self.sides, errors, 1).T / self.rows.T).T)
+
+    def differences(self, errors: Counts) -> Floats:
+        """[class, ...]: d times the root of its weight."""
+        first, second = self.rates(errors)
+        return np.asarray(((first - second).T * np.sqrt(self.weights)).T)
+
+
+class _Estimate(NamedTuple):
+    division: Division
+    square: float
+    noise: float
+    scale: float
+    """τ"""
+
+    @property
+    def freedom(self) -> float:
+        return max(self.noise / self.scale, 1)
+
+    @property
+    def p_value(self) -> float:
+        return float(chdtrc(self.freedom, self.freedom + max(self.square / self.scale, 0)))
+
+    def moved(self, deviations: float) -> float:
+        """The gap that lies so many standard deviations from the estimate."""
+        offset = (self.freedom - 1) / 2
+        root = np.sqrt(max(self.square / self.scale, 0) + 1 + offset) + deviations
+        return float(np.sqrt(self.scale * max(max(root, 0) ** 2 - offset, 0)).clip(0, 1))
+
+    def at_least(self, log_level: float) -> float:
+        return self.moved(ndtri_exp(log_level)) if self.p_value <= np.exp(log_level) else 0.0
+
+
+def divisions(rows: GroupedRows, misses: Counts) -> Iterator[Division]:
+    """Those with a class that has two independent rows on each side. `misses` is [group, class]."""
+    sizes, units = rows.trials[:, 0, :, 0], rows.independent_rows[:-1] * rows.compared[:, None]
+    for side in _sides(sizes, misses):
+        sides = np.array([side, ~side], float)
+        n, shared = sides @ sizes, (sides @ units >= 2).all(0)
+        weights = np.minimum(n.prod(0) / np.maximum(n.sum(0), 1), FULL_WEIGHT) * shared
+        if shared.any():
+            yield Division(sides * sizes.any(1), np.where(shared, n, 1), weights / weights.sum())
+
+
+def _sides(sizes: Counts, misses: Counts) -> Iterator[Side]:
+    present, groups = np.flatnonzero(sizes.any(1)), np.arange(len(sizes))
+    yield from (groups == group for group in present[: 1 if len(present) == 2 else None])
+    if len(present) > 3:
+        # Thin cells are drawn towards their class's rate, so that they do not set the order.
+        beyond = misses - sizes * misses.sum(0) / np.maximum(sizes.sum(0), 1)
+        beyond = (beyond / (sizes + FULL_WEIGHT))[present]
+        main = np.linalg.svd(beyond, full_matrices=False)[0][:, 0]
+        order = present[np.argsort(main, kind="stable")]
+        yield from (np.isin(groups, order[:size]) for size in range(2, len(order) - 1))
+
+
+def recall_gap(rows: GroupedRows, predicted: Codes, resampled: Counts) -> RecallGap | None:
+    """`resampled` are the counts of `predicted`."""
+    misses = resampled[:-1, 0]
+    by_cluster = rows.clusters and rows.clusters.tally(1.0 * (predicted != rows.true))
+    found = [
+        _estimate(rows, division, misses[..., 0], by_cluster)
+        for division in divisions(rows, misses[..., 0] * rows.compared[:, None])
+    ]
+    if not found:
+        return None
+    groups = int(rows.trials[:, 0].any((1, 2)).sum())
+
+    def at_least(level: float) -> float:
+        return max(one.at_least(np.log(level) - _log_rivals(one.division, groups)) for one in found)
+
+    def at_most(level: float) -> Floats:
+        return np.array([one.moved(-ndtri(level)) for one in found])
+
+    by_group = np.full(rows.groups, np.nan)
+    for one, bound in zip(found, at_most(LEVEL), strict=True):
+        by_group[one.division.sides[one.division.sides.sum(1) == 1].argmax(1)] = bound
+    square = max(one.square * _not_luck(one, groups) for one in found)
+    return RecallGap(
+        estimate=float(np.sqrt(max(square, 0))),
+        interval=(at_least(LEVEL / 2), float(at_most(LEVEL / 2).max())),
+        at_least=at_least(LEVEL),
+        at_most=float(at_most(LEVEL).max()),
+        at_most_by_group=by_group,
+        squares=np.max([_resampled_squares(one, misses) for one in found], 0),
+        noise=max(found, key=lambda one: one.square).noise,
+    )
+
+
+def _log_rivals(division: Division, groups: int) -> float:
+    """Of what the level is divided by. Cuts get a fifth of it, and single groups the rest."""
+    if division.sides[0].sum() > 1:
+        return float(np.log(5) + (groups - 1) * np.log(2))
+    return float(np.log(1 if groups == 2 else groups if groups == 3 else groups / 0.8))
+
+
+def _not_luck(one: _Estimate, groups: int) -> float:
+    """The largest of many gaps is partly luck. This falls from 1 to 0 as the chance that a fair
+    rival would look as bad rises to a half."""
+    rivals = np.expm1(_log_rivals(one.division, groups))
+    return float(max(0, 2 * np.exp(rivals * np.log1p(-one.p_value)) - 1))
+
+
+def _estimate(
+    rows: GroupedRows, division: Division, misses: Counts, by_cluster: sparse.csc_array | None
+) -> _Estimate:
+    rates, gap = division.rates(misses), division.differences(misses)
+    units = np.maximum(division.sides @ rows.independent_rows[:-1], 2)
+    # A few rows that are all right show no variance, though they have some.
+    smooth = (rates * units + 1) / (units + 2)
+    padding = division.weights * ((smooth * (1 - smooth) - rates * (1 - rates)) / (units - 1)).sum(
+        0
+    )
+    if by_cluster is None:
+        variances = division.weights * (rates * (1 - rates) / (units - 1)).sum(0)
+        covariance, wider = sparse.diags_array(variances), 1.0
+    else:
+        covariance, wider = _between_clusters(rows, division, rates, by_cluster)
+    padded, noise = covariance + sparse.diags_array(padding), float(covariance.trace())
+    of_noise = padded.power(2).sum() / max(padded.trace(), 1e-12)
+    of_gap = gap @ (padded @ gap) / max(gap @ gap, 1e-12)
+    return _Estimate(
+        division, float(gap @ gap) - noise, noise, max(of_noise, of_gap, 1e-12) * wider**2
+    )
+
+
+def _between_clusters(
+    rows: GroupedRows, division: Division, rates: Floats, misses: sparse.csc_array
+) -> tuple[sparse.csr_array, float]:
+    """The covariance of the weighted differences, and the widening for the side with few clusters.
+
+    A large cluster pulls its side's rate towards itself, which the root makes up for.
+    """
+    assert rows.clusters
+    pulls, counts = [], []
+    for side, size, rate in zip(division.sides, division.rows, rates, strict=True):
+        by_class = sparse.kron(np.append(side, 0)[:, None], sparse.eye_array(rows.classes), "csc")
+        sizes = sparse.csr_array(rows.clusters.sizes @ by_class)
+        pull = sparse.csr_array(misses @ by_class) - sizes * rate
+        counts.append(effective_count(sizes @ np.sign(division.weights)))
+        sizes.data = 1 / np.sqrt(np.maximum(1 - sizes.data / size[sizes.indices], 1e-9))
+        pulls.append(pull * sizes * (np.sqrt(division.weights) / size))
+    influence = sparse.csr_array(pulls[0] - pulls[1])
+    return influence.T @ influence, widening(min(counts))
+
+
+def _resampled_squares(one: _Estimate, misses: Counts) -> Floats:
+    """Resampling adds the noise once more, which comes off again."""
+    differences = one.division.differences(misses)
+    squares = (differences**2).sum(0) - one.noise
+    squares[1:] -= differences[:, 1:].var(1).sum()
+    return np.asarray(squares)
