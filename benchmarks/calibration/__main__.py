@@ -17,7 +17,7 @@ def main(count: str = "500", *words: str) -> None:
     for name in SCENARIOS:
         if not words or any(word in name for word in words):
             for question, *shares, width in measure(name, int(count)):
-                cells = [f"`{question}`", name.partition(": ")[2], *map(percent, shares)]
+                cells = [question, name.partition(": ")[2], *map(percent, shares)]
                 print("| " + " | ".join([*cells, f"{width:.3f}"]) + " |", flush=True)
 
 

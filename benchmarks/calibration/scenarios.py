@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from biastrace.core.seeds import random_stream
+from biastrace.evaluation.verdicts.base import Verdict
 from calibration import trials
 from calibration.simulation import Classifiers
 from calibration.trials import Outcome
@@ -52,7 +53,7 @@ def _levelling(error: float) -> Trial:
 
 SCENARIOS: dict[str, Trial] = {
     **_fair_and_biased("stereotypes, 5 classes", "5 classes", 0.1),
-    **_fair_and_biased("stereotypes, 28 classes", "28 classes", 0.06),
+    **_fair_and_biased("stereotypes, 28 classes", "28 classes", 0.07),
     **_fair_and_biased("beside a group of 4 rows", "tiny third group", 0.08, hurt=(1,)),
     **_fair_and_biased("one of 12 intersections", "12 groups", 0.15, hurt=(7,)),
     **_fair_and_biased("400 items of 5 rows", "items", 0.2, hurt=(1,)),
@@ -131,7 +132,7 @@ def measure(name: str, count: int) -> Iterator[Rates]:
     by_question: dict[str, list[tuple[int, Outcome]]] = defaultdict(list)
     for trial in range(count):
         for outcome in SCENARIOS[name](random_stream(name, trial)):
-            by_question[outcome.verdict.question].append((trial, outcome))
+            by_question[_family(outcome.verdict)].append((trial, outcome))
     for question, outcomes in by_question.items():
         found = [(trial, one) for trial, one in outcomes if one.verdict.verdict == "found"]
         alarms = len({trial for trial, one in found if one.null}) / count
@@ -145,6 +146,12 @@ def measure(name: str, count: int) -> Iterator[Rates]:
             min(_coverages([one for _, one in outcomes]), default=np.nan),
             float(np.nanmean([row.high - row.low for row in measured])),
         )
+
+
+def _family(row: Verdict) -> str:
+    """An effect on `recall_gap` is corrected apart from those on other measures."""
+    is_main = row.question.endswith("_effect") and row.metric == "recall_gap"
+    return f"`{row.question}`" + ", recall" * is_main
 
 
 def _coverages(outcomes: list[Outcome]) -> Iterator[float]:

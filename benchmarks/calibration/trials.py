@@ -77,7 +77,7 @@ def effect(
         truth = 0.0 if new == old else None
         if row.metric == "recall_gap":
             truth = new.true_recall_gap - old.true_recall_gap
-        yield Outcome(row, null, row.metric == "recall_gap", row.metric, truth)
+        yield Outcome(row, null, row.metric in ("eo_excess", "recall_gap"), row.metric, truth)
 
 
 def levelling(rng: np.random.Generator, new: Classifiers, old: Classifiers) -> Iterator[Outcome]:

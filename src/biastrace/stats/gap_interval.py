@@ -22,6 +22,7 @@ from functools import cache
 from typing import Self
 
 import numpy as np
+from scipy.special import ndtri
 
 from biastrace.core.seeds import random_stream
 from biastrace.stats.classification import Codes, Counts, Floats, defined_mean
@@ -100,10 +101,12 @@ def _inflation(rates: Floats, noise: Floats, error: Floats) -> tuple[Floats, Flo
     """The gap of the tied rates, and inflation[d] = gap(tied + noise[:, d]) − gap(tied).
 
     Noise inflates a gap most where groups are tied, so all that may be tied are taken to be: rates
-    are clipped to the narrowest range that is within `_MAY_BE_TIED` errors of each.
+    are clipped to the narrowest range that is within `_MAY_BE_TIED` errors of each, or of
+    five or more groups, within as many as the furthest of so many tied rates tends to lie.
     """
-    top = np.fmax.reduce(rates - _MAY_BE_TIED * error)
-    bottom = np.fmin.reduce(rates + _MAY_BE_TIED * error)
+    groups = np.maximum((~np.isnan(rates)).sum(0), 1)
+    reach = np.maximum(_MAY_BE_TIED, ndtri(1 - 0.45 / groups)) * error
+    top, bottom = np.fmax.reduce(rates - reach), np.fmin.reduce(rates + reach)
     tied = np.clip(rates, np.minimum(bottom, top), top)
     gap = range_over_groups(tied)
     return gap, range_over_groups(tied + noise) - gap

@@ -175,6 +175,9 @@ def _difference(
     if row.details["one_seed"]:
         return replace(row, verdict=TOO_FEW_SEEDS)
     row = replace(row, p_value=change.p_value).measured(change.estimate, change.spread, (-1, 1))
+    if metric == "recall_gap" and not row.significant:
+        # Near 0, where gaps are cut off, resamples understate how far an estimate can be off.
+        row = replace(row, low=min(row.low, 0.0), high=max(row.high, 0.0))
     return row.with_needs(change.spread, len(ours.on))
 
 
