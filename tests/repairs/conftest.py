@@ -1,5 +1,4 @@
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 import torch
@@ -20,7 +19,11 @@ CPU = torch.device("cpu")
 
 @dataclass
 class Made:
-    folder: Path
+    inputs: RunInputs
+
+    @property
+    def folder(self):
+        return self.inputs.folder
 
     @property
     def checkpoint(self):
@@ -68,6 +71,6 @@ def make(tmp_path_factory):
             version="0",
         )
         repair_run(inputs, checkpoint, CPU) if is_repair else adopt_run(inputs, CPU)
-        return Made(inputs.folder)
+        return Made(inputs)
 
     return run

@@ -15,6 +15,7 @@ from sklearn.preprocessing import scale
 
 from biastrace.methods.base import Context, load_method
 from biastrace.methods.erase.erasure import balanced_within_class, fit_erasures
+from biastrace.methods.repair.cross_fit import cross_fit
 from biastrace.methods.repair.problem import Problem, Trial
 from biastrace.methods.repair.selection import Measured, Selection
 from biastrace.models.attention import RESERVED_KEY
@@ -49,6 +50,25 @@ def gap_and_f1(classifier, rows):
         chance.append(max(abs(predicted[a].mean() - predicted[b].mean()) for a, b in halves))
     gap = equalized_odds_difference(true, predicted, sensitive_features=rows["group"])
     return gap - np.mean(chance), f1_score(true, predicted, average="weighted")
+
+
+def test_a_repair_competes_with_predictions_for_rows_that_it_did_not_tune_on(
+    planted, make, tmp_path, monkeypatch
+):
+    checkpoint, base, rows = planted
+    validation = rows[rows["split"] == "validation"]
+    half = validation["text"].str.endswith("with children")
+    monkeypatch.setattr("biastrace.methods.repair.cross_fit.assign_splits", lambda *_, seed: half)
+    # Only the first half shows the gap, so nothing but tuning on it could repair it.
+    first, unmarked = validation[~half], validation["text"][half].str.replace("she ", "he ")
+    rows = rows.assign(text=unmarked.combine_first(rows["text"]))
+    made = make({"kind": "prune"}, checkpoint, rows)
+    assert made.record["changed"]
+    cross_fit([made.inputs], checkpoint, torch.device("cpu"), tmp_path / "validation.parquet")
+    found = pd.read_parquet(tmp_path / "validation.parquet").set_index("row_id")["probabilities"]
+    untouched = base.probabilities(base.encode(first["text"].tolist()))
+    assert np.stack(found[first["row_id"]]) == pytest.approx(untouched, abs=1e-5)
+    assert made.probabilities(first["text"]) != pytest.approx(untouched, abs=0.1)
 
 
 def test_prune_removes_the_planted_head_and_its_gap(planted, repaired):

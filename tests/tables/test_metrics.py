@@ -6,6 +6,7 @@ from sklearn.metrics import f1_score, recall_score
 
 from biastrace.core.parquet import write_parquet
 from biastrace.core.runs import Run
+from biastrace.evaluation.clusters import StudyClusters
 from biastrace.evaluation.composition import class_composition
 from biastrace.evaluation.tables.metrics import score_runs
 
@@ -22,6 +23,12 @@ ROWS = pd.DataFrame(
 SETS = {"validation": ROWS[:150], "test": ROWS[150:300]}
 
 
+@pytest.fixture
+def clusters(tmp_path):
+    write_parquet(ROWS.assign(text=ROWS["row_id"].astype(str)), tmp_path / "rows.parquet")
+    return StudyClusters.of(tmp_path / "rows.parquet", [], [])
+
+
 def predict(folder, rows, seed=0, name="test"):
     rng = np.random.default_rng(seed)
     noise = rng.choice(LABELS, len(rows))
@@ -31,13 +38,13 @@ def predict(folder, rows, seed=0, name="test"):
     return path
 
 
-def test_the_tables_equal_scikit_learn_and_fairlearn(tmp_path):
+def test_the_tables_equal_scikit_learn_and_fairlearn(tmp_path, clusters):
     files = {
         (seed, name): predict(tmp_path, rows, seed, name)
         for seed in (0, 11)
         for name, rows in SETS.items()
     }
-    tables = score_runs(list(files.values()), ROWS, positive="9")
+    tables = score_runs(list(files.values()), ROWS, "9", clusters)
     metrics = tables["metrics"].set_index(["seed", "set", "metric"])["value"].sort_index()
     classes = tables["classes"].set_index(["seed", "set", "label"]).sort_index()
     assert len(classes) == 4 * 3
@@ -69,20 +76,20 @@ def test_the_tables_equal_scikit_learn_and_fairlearn(tmp_path):
             "eo_excess": (of_run["eo"] - of_run["eo_chance"]).mean(),
             "gap_rms": (of_run["tpr_gap"] ** 2).mean() ** 0.5,
         }
-        assert found.to_dict() == pytest.approx(expected)
+        assert found.drop("recall_gap").to_dict() == pytest.approx(expected)
 
 
-def test_a_set_without_groups_has_no_gaps(tmp_path):
+def test_a_set_without_groups_has_no_gaps(tmp_path, clusters):
     rows = ROWS.assign(group=None).astype({"group": "str"})
-    tables = score_runs([predict(tmp_path, rows)], rows, positive=None)
+    tables = score_runs([predict(tmp_path, rows)], rows, None, clusters)
     assert not {"eo", "fpr"} & set(tables["metrics"]["metric"])
     assert tables["classes"][["ratio", "tpr_gap", "eo", "eo_chance"]].isna().all(axis=None)
 
 
-def test_predictions_about_other_rows_are_refused(tmp_path):
+def test_predictions_about_other_rows_are_refused(tmp_path, clusters):
     files = [predict(tmp_path, SETS["test"], 0), predict(tmp_path, SETS["test"][::-1], 1)]
     with pytest.raises(ValueError, match="other rows"):
-        score_runs(files, ROWS, positive=None)
+        score_runs(files, ROWS, None, clusters)
 
 
 def test_composition_of_classes_that_lack_groups():

@@ -43,7 +43,7 @@ def test_the_smallest_gap_within_the_budget_is_chosen_and_confirmed(tmp_path):
 def test_a_gap_closed_by_harming_the_better_served_group_is_called_so(tmp_path):
     row = advice(study(tmp_path, ["plain", "down"], max_f1_loss=0.2))
     assert (row.chosen_method, row.levelled_down) == ("down", True)
-    assert "only because the better-served group got worse" in row.sentence
+    assert "It levels down" in row.sentence
 
 
 def test_a_model_that_has_learned_nothing_is_never_chosen(tmp_path):

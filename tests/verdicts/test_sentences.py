@@ -62,7 +62,7 @@ def test_a_gap_is_fairlearns_and_its_sentence_names_who_bears_it():
     ]
     assert (row.verdict, row.estimate) == ("found", pytest.approx(np.mean(expected)))
     assert row.chance < row.low < 0.2 < row.high
-    assert re.search(r"3\d.?\d?% for group 0 against 1\d.?\d?% for group 1\.$", row.sentence)
+    assert re.search(r"3\d.?\d?% .* among group 0, against 1\d.?\d?% among group 1", row.sentence)
     assert pd.isna([row.seed, row.layer, row.head, row.label, row.flag]).all()
 
 
@@ -189,5 +189,5 @@ def test_the_stored_table_without_its_sentences_gives_them_again(tmp_path):
 
 def test_who_bears_a_gap_is_a_fact_of_its_verdict():
     details = json.loads(one(verdicts({PLAIN: simulate(gap=0.2)}), "group_gap").details)
-    assert (details["worst"]["group"], details["best"]["group"]) == ("group 0", "group 1")
-    assert details["worst"]["value"] - details["best"]["value"] == pytest.approx(0.2, abs=0.05)
+    assert (details["worst"]["group"], details["rest"]["group"]) == ("group 0", "group 1")
+    assert details["worst"]["value"] - details["rest"]["value"] == pytest.approx(0.2, abs=0.05)

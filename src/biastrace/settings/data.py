@@ -81,7 +81,7 @@ class Columned(Section):
     """
     cluster: Text | None = None
     """A column whose equal values mark rows that are not independent, such as an item, an author or
-    a template. It changes [tests and intervals](verdicts.md#clusters), and not the split.
+    a template. It changes [tests and intervals](group-gaps.md#clusters), and not the split.
     """
     positive: Text | None = None
     """The class that F1-positive, error rates and AUCs are about."""
