@@ -60,6 +60,7 @@ def studies():
     augment = {"augment": methods.pop("augment")}
     yield study | {"name": "methods", "methods": methods}
     data = study["data"] | {"label_map": {"surgeon": "other", "teacher": "other"}}
+    data["cluster"] = "text"
     yield study | {"name": "two-classes", "data": data, "test_sets": {}, "methods": augment}
 
 

@@ -150,6 +150,9 @@ def score(
     sheet: _Sheet = None,
 ) -> None:
     """Give metrics, intervals and a verdict for predictions made elsewhere."""
+    if label is None and not (group and (score or predicted)):
+        raise typer.BadParameter("Give --label. Without labels, give --score and --group.")
+
     from biastrace.commands.score import score_file
     from biastrace.data.reading.options import ReadOptions
     from biastrace.evaluation.outside_predictions import Request

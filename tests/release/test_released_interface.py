@@ -9,6 +9,7 @@ import yaml
 
 from biastrace import api
 from release.archive import RESULTS, unpack
+from release.corrections import comparable, comparable_score
 from release.interface import (
     JSON_COMMANDS,
     STUDIES,
@@ -67,6 +68,8 @@ def test_bad_input_exits_with_1_and_bad_usage_with_2(archived, arguments, code):
 def test_json_keeps_its_keys_and_values(archived, command):
     old, new = RELEASED["json"][command], printed_json(command, archived)
     assert losses(old, new, tolerance=None) == []
+    if command == "score":
+        old, new = map(comparable_score, (old, new))
     # The size on disk is an estimate, and free to improve.
     old = {key: value for key, value in old.items() if key != "disk"}
     assert losses(old, new, tolerance=1e-4 if command == "explain" else 1e-6) == []
@@ -140,9 +143,9 @@ def test_the_api_keeps_its_fields_and_numbers(archived, by_name):
         given, table = {key: table[column].to_numpy() for key, column in given.items()}, None
     audit = api.score(table, **given, positive="nurse", terms=["he", "she"])
     assert isinstance(audit, api.Audit)
-    assert losses(old, audit.as_dict(), tolerance=1e-6) == []
+    assert losses(*map(comparable_score, (old, audit.as_dict())), tolerance=1e-6) == []
     for field in ("rows", "metrics", "dropped", "notes"):
         assert losses(old[field], getattr(audit, field), tolerance=1e-6) == []
     for field in ("verdicts", "intervals", "classes"):
-        columns, frame = list(old[field][0]), getattr(audit, field)
+        columns, frame = list(old[field][0]), comparable(field, getattr(audit, field))
         assert (list(frame)[: len(columns)], len(frame)) == (columns, len(old[field]))

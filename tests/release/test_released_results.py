@@ -16,6 +16,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from release.archive import RESULTS, unpack
+from release.corrections import comparable
 from release.interface import PLAIN, losses, printed_json, released
 from support import biastrace
 
@@ -204,7 +205,7 @@ def test_tables_and_verdicts_are_the_same(pairs, same_predictions):
     # In these one flip can change the rows, or a choice that all their numbers rest on.
     fragile = ("errors", "flags", "recommendation", "repairs")
     for old, new in pairs("tables/*.parquet", "tables/*.csv"):
-        before, after = map(in_order, read(old, new))
+        before, after = (in_order(comparable(old.stem, one)) for one in read(old, new))
         if same_predictions:
             tolerance = 1e-3 if FROM_STATES.search(old.stem) else 1e-6
             assert_close(before, after, 1e-4 if old.stem == "verdicts" else tolerance, new)

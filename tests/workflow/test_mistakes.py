@@ -72,7 +72,7 @@ def test_yaml_does_not_rewrite_names(tmp_path):
 
 
 def test_planning_and_table_jobs_never_import_torch():
-    model_jobs = {"train", "adopt", "repair", "predict", "dump", "measure", "launch"}
+    model_jobs = {"train", "adopt", "repair", "cross_fit", "predict", "dump", "measure", "launch"}
     scripts = [str(s) for s in REPOSITORY.glob("scripts/*.py") if s.stem not in model_jobs]
     program = f"""
 import runpy, sys

@@ -21,6 +21,7 @@ from biastrace.workflow import tasks
 from biastrace.workflow.steps import RECIPES, essence
 from in_process import run_pending, surveyed
 from release.archive import RESULTS, unpack
+from release.corrections import comparable
 
 SUMMARIES = {"metrics", "compare", "records", "table", "verdicts", "figures", "report"}
 RUN = "tiny/imbalanced/ear/seed0"
@@ -94,8 +95,8 @@ def test_summaries_of_the_results_taken_over_equal_those_of_the_release(old):
     run_pending(surveyed(old)[0])
     assert len(before) > 25
     for file, table in before.items():
-        found = pd.read_parquet(file)[list(table)]
-        pd.testing.assert_frame_equal(found, table, rtol=1e-6, obj=file.name)
+        both = (comparable(file.stem, one) for one in (pd.read_parquet(file)[list(table)], table))
+        pd.testing.assert_frame_equal(*both, rtol=1e-6, obj=file.name)
 
 
 def copy_elsewhere(study):

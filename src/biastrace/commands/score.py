@@ -27,8 +27,6 @@ def score_file(
     """`columns` names the file's column for each field of `Predictions`."""
     named = {role: name for role, name in columns.items() if name is not None}
     names = list(dict.fromkeys([*named.values(), *groups]))
-    if not names:
-        raise UserError("Name the columns to score, as in --label A --predicted B --group C.")
     others = [name for name in (*TEXT_NAMES, *ID_NAMES) if name not in map(name_key, names)]
     with keys_as_options():
         try:
