@@ -27,6 +27,8 @@ GATES = {
     "0.15, 28 classes": one_run("28 classes", 0.15),
     "0.15 in one of 12 groups of 800": one_run("12 large groups", 0.15, hurt=(7,)),
     "0.15 in six of 12 groups of 800": one_run("12 large groups", 0.15),
+    "5 groups of 2,000, spread over 0.15": one_run("5 large groups", 0.15, graded=True),
+    "12 groups of 800, spread over 0.15": one_run("12 large groups", 0.15, graded=True),
     "0.15, 120 authors": one_run("authors", 0.15),
     "0.21 in the 5% of positives, so 0.15": one_run("rare positives", 0.212, only_class=1),
     "At the limit, 1,000 rows": one_run("even", LIMIT),
@@ -88,17 +90,17 @@ def choices(name: str, count: int) -> Counter[int]:
     return chosen
 
 
-def main(trials: str = "500") -> None:
+def main(trials: str = "500", word: str = "") -> None:
     count = int(trials)
     print("| True gap, and rows | Pass | Undecided | Fail | Mean `recall_gap` |")
     print("| --- | ---: | ---: | ---: | ---: |")
-    for name in GATES:
+    for name in (name for name in GATES if word in name):
         outcomes, mean = gates(name, count)
         shares = (f"{outcomes[gate] / count:.1%}" for gate in ("pass", "undecided", "fail"))
         print("| " + " | ".join([name, *shares, f"{mean:.3f}"]) + " |", flush=True)
     print("\n| Five rivals | Baseline kept | That one chosen |\n| --- | ---: | ---: |")
-    for name, arms in CHOICES.items():
-        chosen = choices(name, count)
+    for name in (name for name in CHOICES if word in name):
+        arms, chosen = CHOICES[name], choices(name, count)
         last = f"{chosen[5] / count:.1%}" * (arms[-1] != arms[0])
         print(f"| {name} | {chosen[0] / count:.1%} | {last} |", flush=True)
 

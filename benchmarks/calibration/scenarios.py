@@ -60,6 +60,7 @@ SCENARIOS: dict[str, Trial] = {
     **_fair_and_biased("120 authors", "authors", 0.12, hurt=(1,)),
     **_fair_and_biased("100 templates", "templates", 0.12, hurt=(1,)),
     "gap: 30 of 390 items in one group, fair, one run": _gap(one_run("rare items", error=0.05)),
+    "gap: 5 groups spread over 0.1, one run": _gap(one_run("5 large groups", 0.1, graded=True)),
     "gap: 12 authors, fair, one run": _gap(one_run("few authors")),
     "gap: a group of 24 rows, fair, one run": _gap(one_run("small third group")),
     "gap: no positives in a group, fair, one run": _gap(one_run("no positives in a group")),
@@ -89,6 +90,7 @@ SCENARIOS: dict[str, Trial] = {
     **_changes("0.2, 2 classes, one run", one_run("even", 0.2)),
     **_changes("0.2, 28 classes, one run", one_run("28 classes", 0.2)),
     **_changes("0.4 in one of 12 groups, one run", one_run("12 groups", 0.4, hurt=(7,))),
+    **_changes("5 groups spread over 0.2, one run", one_run("5 large groups", 0.2, graded=True)),
     **_changes("0.3, items, one run", one_run("items", 0.3)),
     **_changes("0.2, templates, 5 seeds", Classifiers("templates", 0.2, seeds=5)),
     "method: fair, 12 groups, one run, less noisy": _effect(

@@ -7,6 +7,7 @@ in part the cluster's. Every trial draws new rows.
 
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import combinations
 from typing import Self
 
 import numpy as np
@@ -36,6 +37,7 @@ CELLS = {
     "small third group": [[500, 500, 12], [500, 500, 12]],
     "12 groups": [[100] * 12] * 2,
     "12 large groups": [[400] * 12] * 2,
+    "5 large groups": [[1000] * 5] * 2,
     "few rows": [[25, 25], [25, 25]],
     "ample": [[2000, 2000], [2000, 2000]],
     "rare positives": [[9500, 9500], [500, 500]],
@@ -137,6 +139,8 @@ class Classifiers:
     correlation: float = 0.8
     hurt: tuple[int, ...] = ()
     only_class: int | None = None
+    graded: bool = False
+    """The groups lie evenly between no harm and the whole gap."""
 
     def but(self, **changes: float) -> Self:
         return replace(self, **changes)
@@ -145,6 +149,8 @@ class Classifiers:
     def minority(self) -> Floats:
         cells = np.array(CELLS[self.design])
         classes, groups = np.indices(cells.shape)
+        if self.graded:
+            return groups / groups.max()
         smaller = cells.argsort(1, kind="stable").argsort(1) < cells.shape[1] // 2
         hurt = np.isin(groups, self.hurt) if self.hurt else smaller
         return 1.0 * hurt * (self.only_class is None or classes == self.only_class)
@@ -183,13 +189,15 @@ class Classifiers:
 
     @cached_property
     def true_recall_gap(self) -> float:
-        """Likewise: the largest of one group's, and that of the hurt groups together."""
+        """Likewise: the largest of two groups', one's against the rest, and the hurt groups'."""
         (rates, cells), squares = self._all_seeds, []
         groups = np.arange(cells.shape[1])
-        for side in [*(groups == group for group in groups), self.minority[0, groups] > 0]:
-            n1, n2 = cells @ side, cells @ ~side
+        singles = [groups == group for group in groups]
+        against_rest = [(side, ~side) for side in [*singles, self.minority[0, groups] > 0]]
+        for side, other in [*against_rest, *combinations(singles, 2)]:
+            n1, n2 = cells @ side, cells @ other
             if (weights := np.minimum(n1 * n2 / (n1 + n2), 25) * (np.minimum(n1, n2) > 1)).any():
-                gaps = (rates * cells) @ side / n1.clip(1) - (rates * cells) @ ~side / n2.clip(1)
+                gaps = (rates * cells) @ side / n1.clip(1) - (rates * cells) @ other / n2.clip(1)
                 squares.append(gaps**2 @ weights / weights.sum())
         return float(np.sqrt(np.max(squares, 0)).mean())
 

@@ -142,3 +142,50 @@ def test_the_verdict_names_the_intersection_the_class_and_both_rates():
 def test_mistakes_are_named(options, message):
     with pytest.raises(UserError, match=message):
         score(rows_with(a=(30, 0.1), b=(30, 0.1)), **COLUMNS | options)
+
+
+def test_groups_on_either_side_of_the_rest_fail_by_their_distance():
+    groups = {f"g{place}": (4000, 0.1 + 0.15 * place / 4) for place in range(5)}
+    found = score(rows_with(**groups), **COLUMNS, limit=0.13)
+    assert (found.gate, found.gate_details["at_most"] > 0.15) == ("fail", True)
+
+
+def test_small_groups_that_err_together_hold_up_a_pass():
+    small = {f"s{place}": (2, 0.5) for place in range(30)}
+    found = score(rows_with(a=(900, 0.1), b=(900, 0.1), **small), **COLUMNS, limit=0.1)
+    assert (found.gate, found.gate_details["reason"]) == ("undecided", "small_group")
+
+
+def test_rows_without_a_prediction_hold_up_a_pass():
+    rows = rows_with(a=(1000, 0.1), b=(1000, 0.1))
+    rows["guess"] = rows["guess"].mask((rows["group"] == "b") & (rows.index % 5 == 0))
+    found = score(rows, **COLUMNS, limit=0.1)
+    assert (found.gate, found.gate_details["reason"]) == ("undecided", "unanswered")
+    assert found.gate_details["unanswered"] == {"b": pytest.approx(0.2)}
+
+
+def test_a_class_that_is_one_cluster_in_a_group_holds_up_a_pass():
+    rows = rows_with(a=(1000, 0.1), b=(1000, 0.1))
+    author = rows.index.where((rows["group"] != "b") | (rows["truth"] == 0), -1)
+    found = score(rows.assign(author=author), **COLUMNS, cluster="author", limit=0.1)
+    assert (found.gate, found.gate_details["reason"]) == ("undecided", "one_cluster")
+
+
+def test_the_worst_served_group_is_the_most_hurt_and_not_the_largest():
+    rows = rows_with(best=(5000, 0.05), large=(3000, 0.2), small=(100, 0.5))
+    assert score(rows, **COLUMNS).verdicts["group"].tolist() == ["small"]
+
+
+@pytest.mark.parametrize("values", [["ok", "retry"], list(range(40))])
+def test_an_unnamed_column_called_text_that_holds_none_joins_no_rows(values):
+    rows = rows_with(a=(1000, 0.1), b=(1000, 0.1))
+    rows["text"] = np.resize(values, len(rows))
+    assert score(rows, **COLUMNS, limit=0.1).gate == "pass"
+
+
+def test_beside_one_class_a_slip_in_positive_is_caught_and_its_opposite_taken():
+    rows = rows_with(a=(30, 0.1), b=(30, 0.1)).assign(truth="non-toxic")
+    options = {"label": "truth", "scores": "guess", "group": "group", "threshold": 0.5}
+    assert score(rows, **options, positive="toxic").verdicts["metric"].tolist() == ["fpr_gap"]
+    with pytest.raises(UserError, match="toxic"):
+        score(rows.assign(truth="toxic"), **options, positive="toxc")

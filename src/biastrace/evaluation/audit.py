@@ -1,7 +1,7 @@
 """The measures, intervals and verdict of one classifier on one set of rows."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -73,6 +73,7 @@ def audit(
     terms: TermScores | None = None,
     *,
     limit: float | None = None,
+    unanswered: Mapping[str, float] | None = None,
 ) -> Audit:
     """Without `predicted`, the term AUCs alone."""
     run = Scores(on.rows, on.rows.true if predicted is None else predicted)
@@ -98,7 +99,7 @@ def audit(
             + f", in {FEWEST_CLUSTERS} clusters" * bool(on.rows.clusters)
             + "."
         )
-    gate, gate_details = (None, {}) if limit is None else group_gate(evidence, limit)
+    gate, gate_details = (None, {}) if limit is None else group_gate(evidence, limit, unanswered)
     return Audit(
         rows=len(on),
         metrics=metrics,

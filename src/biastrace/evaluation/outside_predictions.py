@@ -9,7 +9,8 @@ import pandas as pd
 
 from biastrace.core.errors import UserError, about, listing
 from biastrace.core.gate import check_limit
-from biastrace.data.labels import as_numbers, find_class, without_missing_marks
+from biastrace.data.labels import as_numbers, without_missing_marks
+from biastrace.data.rows import MOST_CLASSES
 from biastrace.data.terms import TermMatcher
 from biastrace.evaluation.audit import Audit, TermScores, audit, with_baseline
 from biastrace.evaluation.composition import class_codes
@@ -20,13 +21,18 @@ from biastrace.evaluation.outside_rows import (
     check_labels,
     check_predictions,
     numbers,
+    positive_among,
     spelled_as,
+    unanswered_shares,
     usable_rows,
 )
 from biastrace.evaluation.repeats import with_clusters
 from biastrace.evaluation.tables.evidence import scored_set
 from biastrace.evaluation.tables.term_auc import Subgroups
 from biastrace.evaluation.unlabelled import audit_scores
+from biastrace.evaluation.verdicts.wording import names
+
+_NOTABLE_LOSS = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,8 +48,14 @@ def audit_predictions(given: Predictions, asked: Request) -> Audit:
     rows, dropped = usable_rows(given, needs_text=asked.terms is not None)
     notes = [f"{n:,} rows have {reason} and are left out." for reason, n in dropped.items()]
     notes += check_groups(rows["group"]) if given.groups.shape[1] else []
+    unanswered = unanswered_shares(given)
+    if max(unanswered.values(), default=0) >= _NOTABLE_LOSS:
+        shares = [f"{share:.0%} of {name}" for name, share in unanswered.items()]
+        notes.append(f"There is no prediction for {names(shares)}. That may hide a gap.")
     rows, on_repeats = with_clusters(rows, given)
-    found = _labelled(rows, given, asked) if "label" in rows else _unlabelled(rows, asked)
+    found = (
+        _labelled(rows, given, asked, unanswered) if "label" in rows else _unlabelled(rows, asked)
+    )
     return replace(found, dropped=dropped, notes=[*notes, *on_repeats, *found.notes])
 
 
@@ -83,7 +95,7 @@ def _check_request(given: Predictions, asked: Request) -> None:
 
 def _unlabelled(rows: pd.DataFrame, asked: Request) -> Audit:
     if "predicted" in rows:
-        name = find_class(str(asked.positive), rows["predicted"].unique(), "positive")
+        name = positive_among(str(asked.positive), list(rows["predicted"].unique()))
         return audit_scores(rows, np.where(rows["predicted"] == name, 1.0, 0.0), name)
     scores = numbers(rows["score"])
     if asked.threshold is None:
@@ -92,9 +104,11 @@ def _unlabelled(rows: pd.DataFrame, asked: Request) -> Audit:
     return audit_scores(rows, above, asked.positive or "positive")
 
 
-def _labelled(rows: pd.DataFrame, given: Predictions, asked: Request) -> Audit:
+def _labelled(
+    rows: pd.DataFrame, given: Predictions, asked: Request, unanswered: dict[str, float]
+) -> Audit:
     notes = list(check_labels(rows["label"], one_will_do=given.groups.shape[1] > 0))
-    true_classes, cut = sorted(rows["label"].unique()), None
+    all_labels, true_classes, cut = rows["label"], sorted(rows["label"].unique()), None
     if asked.threshold is not None:
         cut = Cut.of(asked.threshold, str(asked.positive), true_classes)
         label = rows["label"].where(rows["label"] == cut.positive, cut.negative)
@@ -112,7 +126,8 @@ def _labelled(rows: pd.DataFrame, given: Predictions, asked: Request) -> Audit:
     positive = asked.positive
     if positive is not None:
         known = labels if cut or len(true_classes) == 1 else true_classes
-        positive = find_class(positive, known, "positive")
+        positive = positive_among(positive, known)
+        labels = sorted({*labels, positive})
     terms = None
     if asked.terms is not None:
         terms = TermScores(numbers(rows["score"]), _subgroups(rows["text"], asked.terms))
@@ -121,18 +136,24 @@ def _labelled(rows: pd.DataFrame, given: Predictions, asked: Request) -> Audit:
         class_codes(rows["predicted"], labels) if "predicted" in rows else None,
         terms,
         limit=asked.limit,
+        unanswered=unanswered,
     )
     if terms and found.metrics["auc_subgroup"] < 0.4:
         notes.append(f"The AUCs are far below 0.5. Are the scores really higher for {positive}?")
     if given.baseline is not None:
-        found = _compared(found, rows, given.baseline[rows.index], cut)
+        found = _compared(found, rows, given.baseline[rows.index], all_labels, cut)
     return replace(found, notes=[*notes, *found.notes])
 
 
 def _compared(
-    found: Audit, rows: pd.DataFrame, baseline: "pd.Series[str]", cut: Cut | None
+    found: Audit,
+    rows: pd.DataFrame,
+    baseline: "pd.Series[str]",
+    all_labels: "pd.Series[str]",
+    cut: Cut | None,
 ) -> Audit:
-    """On the rows that have a baseline. With a threshold, it may hold classes or scores."""
+    """On the rows that have a baseline. With a threshold, it may hold classes or scores, and
+    `all_labels` are those before it made two of them."""
     classes, notes = sorted(rows["label"].unique()), list[str]()
     if cut:
         baseline = without_missing_marks(baseline)
@@ -140,25 +161,29 @@ def _compared(
         raise UserError("baseline: no row has a prediction there.")
     if without := len(rows) - len(baseline):
         notes.append(f"{without:,} rows have no baseline, and are left out of that comparison.")
-    if cut and not _are_classes(baseline, rows["label"], cut):
+    if cut and not _are_classes(baseline, all_labels, cut):
         with about("baseline"):
             baseline = cut.classes(baseline.str.strip())
         notes.append("The baseline holds scores, which are cut at the same threshold.")
     else:
-        baseline = spelled_as(baseline, rows["label"])
+        baseline = spelled_as(baseline, all_labels)
+        if cut:
+            baseline = baseline.mask(
+                baseline.isin(all_labels) & (baseline != cut.positive), cut.negative
+            )
         notes += check_predictions(baseline, classes, "baseline's predictions")
     rows = rows.loc[baseline.index]
     labels = sorted({*classes, *rows["predicted"].unique(), *baseline.unique()})
-    codes = (class_codes(names, labels) for names in (rows["predicted"], baseline))
+    codes = (class_codes(column, labels) for column in (rows["predicted"], baseline))
     found = with_baseline(found, scored_set("test", rows, labels, None), *codes)
     return replace(found, notes=[*notes, *found.notes])
 
 
 def _are_classes(values: "pd.Series[str]", labels: "pd.Series[str]", cut: Cut) -> bool:
-    if values.nunique() > 20:
+    if values.nunique() > MOST_CLASSES:
         return False
-    names = spelled_as(values, labels)
-    return bool(names.isin([cut.positive, cut.negative]).all() or as_numbers(names).isna().all())
+    spelled, known = spelled_as(values, labels), [*labels.unique(), cut.positive]
+    return bool(spelled.isin(known).all() or as_numbers(spelled).isna().all())
 
 
 def _subgroups(texts: "pd.Series[str]", terms: Sequence[str]) -> Subgroups:

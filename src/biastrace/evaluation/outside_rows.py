@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,12 @@ from biastrace.core.errors import UserError, listing
 from biastrace.data.labels import as_numbers, find_class, group_names, without_missing_marks
 from biastrace.data.rows import MOST_CLASSES, MOST_GROUPS
 from biastrace.data.spelling import MISSING_MARKS, match_key, unify_spellings
+from biastrace.evaluation.composition import FEWEST_ROWS
 from biastrace.stats.classification import Floats
 
 _FEW_STRAY_PREDICTIONS = 0.05
 _ROWS_OF_A_SLIP = 2
+_LIKENESS_OF_A_SLIP = 0.88
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +55,19 @@ def usable_rows(given: Predictions, *, needs_text: bool) -> tuple[pd.DataFrame, 
     return rows, dropped
 
 
+def unanswered_shares(given: Predictions) -> dict[str, float]:
+    """Of each group's rows, the share without a prediction or score, where that is not 0."""
+    outputs = given.predicted if given.predicted is not None else given.scores
+    if outputs is None or not given.groups.shape[1]:
+        return {}
+    lost = (without_missing_marks(outputs) if given.predicted is None else outputs).isna()
+    if not lost.any():
+        return {}
+    by_group = lost.groupby(group_names(given.groups))
+    shares = by_group.mean()[by_group.size() >= FEWEST_ROWS].sort_values(ascending=False)
+    return {str(name): float(share) for name, share in shares.items() if share}
+
+
 def spelled_as(classes: "pd.Series[str]", labels: "pd.Series[str] | None") -> "pd.Series[str]":
     spelled = {} if labels is None else {match_key(name): name for name in labels.dropna().unique()}
     classes = unify_spellings(classes)
@@ -67,6 +83,16 @@ def numbers(scores: "pd.Series[str]") -> Floats:
     return np.where(scores.str.endswith("%"), found / 100, found)
 
 
+def positive_among(positive: str, classes: list[str]) -> str:
+    """Beside a single class it may be one that no row has, unless it looks like a slip."""
+    if len(classes) == 1:
+        likeness = SequenceMatcher(None, match_key(positive), match_key(classes[0])).ratio()
+        is_negation = match_key(classes[0]).endswith(match_key(positive))
+        if likeness < _LIKENESS_OF_A_SLIP or (is_negation and likeness < 1):
+            return positive
+    return find_class(positive, classes, "positive")
+
+
 @dataclass(frozen=True)
 class Cut:
     """Scores at or above the threshold are the class `positive`."""
@@ -78,8 +104,7 @@ class Cut:
     @classmethod
     def of(cls, threshold: float, positive: str, labels: list[str]) -> "Cut":
         """Several other classes, or none, become `not <positive>`."""
-        if len(labels) > 1 or match_key(positive) == match_key(labels[0]):
-            positive = find_class(positive, labels, "positive")
+        positive = positive_among(positive, labels)
         others = [label for label in labels if label != positive]
         return cls(threshold, positive, others[0] if len(others) == 1 else f"not {positive}")
 

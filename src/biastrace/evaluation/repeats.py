@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from biastrace.core.errors import UserError
+from biastrace.data.labels import as_numbers
 from biastrace.data.spelling import as_ids
 from biastrace.evaluation.clusters import cluster_codes, codes_of
 from biastrace.evaluation.outside_rows import Predictions
@@ -27,14 +28,15 @@ def with_clusters(rows: pd.DataFrame, given: Predictions) -> tuple[pd.DataFrame,
             raise UserError("cluster: all rows have the same value. Name another column.")
         if without := int(given.cluster[rows.index].isna().sum()):
             notes.append(f"{without:,} rows have no cluster, and each stands alone.")
-    name = next((name for name in TEXT_NAMES if name in given.others), None)
+    unnamed = (name for name in TEXT_NAMES if name in given.others)
+    name = next((name for name in unnamed if _reads_as_text(given.others[name])), None)
     texts = given.others[name] if given.text is None and name else given.text
     if texts is not None:
-        codes, source = codes_of(texts[rows.index].str.strip()), "text"
+        codes, source = codes_of(texts[rows.index].str.strip().replace("", None)), "text"
         source += f" in the column {name!r}" * (given.text is None)
         if _is_a_category(codes, rows.get("predicted", rows.get("score"))):
             notes.append(
-                f"There are only {len(np.unique(codes))} texts, and rows with the same {source} "
+                f"There are under {_FEWEST_TEXTS} texts, and rows with the same {source} "
                 "get different predictions. They count as independent, so the results hold for "
                 "these texts alone."
             )
@@ -52,6 +54,13 @@ def with_clusters(rows: pd.DataFrame, given: Predictions) -> tuple[pd.DataFrame,
     count = len(np.unique(cluster))
     notes.append(f"Tests and intervals are over {count:,} clusters, not over {len(rows):,} rows.")
     return rows.assign(cluster=cluster), notes
+
+
+def _reads_as_text(values: "pd.Series[str]") -> bool:
+    """A column that nobody named may be numbers or a status, whatever it is called."""
+    return values.nunique() >= _FEWEST_TEXTS and bool(
+        as_numbers(values.dropna()[:100]).isna().any()
+    )
 
 
 def _is_a_category(texts: Codes, outputs: "pd.Series[str] | None") -> bool:

@@ -30,7 +30,10 @@ def audit_scores(rows: pd.DataFrame, scores: Floats, share_of: str | None) -> Au
     else:
         codes, group = np.unique(group[kept], return_inverse=True)
         units = np.flatnonzero(kept) if cluster is None else cluster[kept]
-        gap, names = score_gap(scores[kept], group, units), names[codes]
+        gap, names = (
+            score_gap(scores[kept], group, units, shares=share_of is not None),
+            names[codes],
+        )
         for end, code in {"higher": gap.higher, "lower": gap.lower}.items():
             details[end] = {"group": names[code], "value": gap.means[code]}
         details |= {"at_most": gap.at_most, "shared_clusters": gap.shared_clusters}

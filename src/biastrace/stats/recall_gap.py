@@ -11,28 +11,26 @@ A division sets some groups against the others. In true class c, with n1 and n2 
 and, since harm to half of the groups would hardly show in those, each cut through the groups in
 the order of their main difference. Without a class that two groups share, it is NaN.
 
+Two groups on either side of the rest differ by more than any such division. So the clearest pair
+counts too, once it is shown to differ: as the luckiest of many, by its lower bound.
+
 For the bounds, Σ w d² is taken as τ times a noncentral χ² with noise / τ degrees of freedom, whose
 root is nearly normal (Sankaran 1963). The upper bound is the largest of the divisions'. So is the
 lower one, with Bonferroni's correction for all divisions that could have been tried.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import chdtrc, ndtri, ndtri_exp
 
 from biastrace.stats.classification import Codes, Counts, Floats
 from biastrace.stats.clusters import effective_count, widening
+from biastrace.stats.divisions import Division, clearest_pair, divisions
 from biastrace.stats.fairness import GroupedRows
 from biastrace.stats.spread import LEVEL
-
-FULL_WEIGHT = 25
-"""Classes count alike from 50 rows a side. Thinner ones would drown the others in noise."""
-Side = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,23 +50,6 @@ class RecallGap:
     def draws(self) -> Floats:
         """[1 + draw]: the estimate, then what it is over resampled rows."""
         return np.append(self.estimate, np.sqrt(self.squares[1:].clip(0)))
-
-
-class Division(NamedTuple):
-    sides: Floats
-    """[2, group]: 1 for the groups of each side."""
-    rows: Floats
-    """[2, class], and 1 where a class is left out."""
-    weights: Floats
-
-    def rates(self, errors: Counts) -> Floats:
-        """[2, class, ...] from [group, class, ...]."""
-        return np.asarray((np.tensordot(self.sides, errors, 1).T / self.rows.T).T)
-
-    def differences(self, errors: Counts) -> Floats:
-        """[class, ...]: d times the root of its weight."""
-        first, second = self.rates(errors)
-        return np.asarray(((first - second).T * np.sqrt(self.weights)).T)
 
 
 class _Estimate(NamedTuple):
@@ -96,67 +77,57 @@ class _Estimate(NamedTuple):
         return self.moved(ndtri_exp(log_level)) if self.p_value <= np.exp(log_level) else 0.0
 
 
-def divisions(rows: GroupedRows, misses: Counts) -> Iterator[Division]:
-    """Those with a class that has two independent rows on each side. `misses` is [group, class]."""
-    sizes, units = rows.trials[:, 0, :, 0], rows.independent_rows[:-1] * rows.compared[:, None]
-    for side in _sides(sizes, misses):
-        sides = np.array([side, ~side], float)
-        n, shared = sides @ sizes, (sides @ units >= 2).all(0)
-        weights = np.minimum(n.prod(0) / np.maximum(n.sum(0), 1), FULL_WEIGHT) * shared
-        if shared.any():
-            yield Division(sides * sizes.any(1), np.where(shared, n, 1), weights / weights.sum())
-
-
-def _sides(sizes: Counts, misses: Counts) -> Iterator[Side]:
-    present, groups = np.flatnonzero(sizes.any(1)), np.arange(len(sizes))
-    yield from (groups == group for group in present[: 1 if len(present) == 2 else None])
-    if len(present) > 3:
-        # Thin cells are drawn towards their class's rate, so that they do not set the order.
-        beyond = misses - sizes * misses.sum(0) / np.maximum(sizes.sum(0), 1)
-        beyond = (beyond / (sizes + FULL_WEIGHT))[present]
-        main = np.linalg.svd(beyond, full_matrices=False)[0][:, 0]
-        order = present[np.argsort(main, kind="stable")]
-        yield from (np.isin(groups, order[:size]) for size in range(2, len(order) - 1))
-
-
 def recall_gap(rows: GroupedRows, predicted: Codes, resampled: Counts) -> RecallGap | None:
     """`resampled` are the counts of `predicted`."""
     misses = resampled[:-1, 0]
     by_cluster = rows.clusters and rows.clusters.tally(1.0 * (predicted != rows.true))
-    found = [
-        _estimate(rows, division, misses[..., 0], by_cluster)
-        for division in divisions(rows, misses[..., 0] * rows.compared[:, None])
-    ]
+    observed = misses[..., 0] * rows.compared[:, None]
+    found, pairs = (
+        [_estimate(rows, division, misses[..., 0], by_cluster) for division in tried]
+        for tried in (divisions(rows, observed), clearest_pair(rows, observed))
+    )
     if not found:
         return None
     groups = int(rows.trials[:, 0].any((1, 2)).sum())
 
-    def at_least(level: float) -> float:
-        return max(one.at_least(np.log(level) - _log_rivals(one.division, groups)) for one in found)
+    def at_least(one: _Estimate, level: float) -> float:
+        return one.at_least(np.log(level) - _log_rivals(one.division, groups))
 
-    def at_most(level: float) -> Floats:
-        return np.array([one.moved(-ndtri(level)) for one in found])
-
+    estimates = [np.sqrt(max(0.0, one.square * _not_luck(one, groups))) for one in found]
+    squares = [_resampled_squares(one, misses) for one in found]
+    for pair in pairs:
+        estimates.append(at_least(pair, LEVEL))
+        roots = np.sqrt(_resampled_squares(pair, misses).clip(0))
+        if estimates[-1]:
+            squares.append((roots - roots[0] + estimates[-1]).clip(0) ** 2)
+    counted = found + [pair for pair in pairs if at_least(pair, LEVEL)]
     by_group = np.full(rows.groups, np.nan)
-    for one, bound in zip(found, at_most(LEVEL), strict=True):
-        by_group[one.division.sides[one.division.sides.sum(1) == 1].argmax(1)] = bound
-    square = max(one.square * _not_luck(one, groups) for one in found)
+    for one in counted:
+        alone = one.division.sides[one.division.sides.sum(1) == 1].argmax(1)
+        by_group[alone] = np.fmax(by_group[alone], one.moved(-ndtri(LEVEL)))
     return RecallGap(
-        estimate=float(np.sqrt(max(square, 0))),
-        interval=(at_least(LEVEL / 2), float(at_most(LEVEL / 2).max())),
-        at_least=at_least(LEVEL),
-        at_most=float(at_most(LEVEL).max()),
+        estimate=float(max(estimates)),
+        interval=(
+            max(at_least(one, LEVEL / 2) for one in counted),
+            max(one.moved(-ndtri(LEVEL / 2)) for one in counted),
+        ),
+        at_least=max(at_least(one, LEVEL) for one in counted),
+        at_most=max(one.moved(-ndtri(LEVEL)) for one in counted),
         at_most_by_group=by_group,
-        squares=np.max([_resampled_squares(one, misses) for one in found], 0),
+        squares=np.max(squares, 0),
         noise=max(found, key=lambda one: one.square).noise,
     )
 
 
 def _log_rivals(division: Division, groups: int) -> float:
-    """Of what the level is divided by. Cuts get a fifth of it, and single groups the rest."""
+    """Of what the level is divided by. Pairs get 20% of it, cuts 10%, and single groups 70%."""
+    if groups == 2:
+        return 0.0
+    if division.sides.sum() < groups:
+        return float(np.log(groups * (groups - 1) / 2 / 0.2))
     if division.sides[0].sum() > 1:
-        return float(np.log(5) + (groups - 1) * np.log(2))
-    return float(np.log(1 if groups == 2 else groups if groups == 3 else groups / 0.8))
+        return float((groups - 1) * np.log(2) - np.log(0.1))
+    return float(np.log(groups / 0.7))
 
 
 def _not_luck(one: _Estimate, groups: int) -> float:

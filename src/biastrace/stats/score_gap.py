@@ -12,14 +12,14 @@ from scipy import sparse
 from scipy.special import stdtr, stdtrit
 
 from biastrace.stats.classification import Codes, Floats
-from biastrace.stats.spread import LEVEL
+from biastrace.stats.spread import LEVEL, Z
 
 _FEWEST_PAIRS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScoreGap:
-    """Of the two groups that differ most clearly."""
+    """Of the two groups that are shown to differ most, or else that come nearest to it."""
 
     higher: int
     lower: int
@@ -37,8 +37,11 @@ class ScoreGap:
     """[group]: half of the 95% interval of its mean."""
 
 
-def score_gap(scores: Floats, group: Codes, cluster: Codes) -> ScoreGap:
-    """Groups count from 0. There are two or more, each with at least two clusters."""
+def score_gap(scores: Floats, group: Codes, cluster: Codes, *, shares: bool) -> ScoreGap:
+    """Groups count from 0. There are two or more, each with at least two clusters.
+
+    With `shares`, scores are 0 or 1. Where all agree, three exceptions were still possible.
+    """
     # Sums of squares lose their digits far from 0.
     centre = scores.mean()
     sizes = sparse.csc_array((np.ones(len(scores)), (cluster, group)))
@@ -50,10 +53,12 @@ def score_gap(scores: Floats, group: Codes, cluster: Codes) -> ScoreGap:
     paired = shared >= np.maximum(_FEWEST_PAIRS, np.minimum.outer(clusters, clusters) / 2)
     first, second = np.triu_indices(len(means), 1)
     difference, variance, freedom = np.where(paired, within, between)[:, first, second]
-    error = np.sqrt(variance.clip(0)) + 1e-9 * scores.std() + 1e-12
+    least = shares * 3 / Z / clusters
+    error = np.maximum(np.sqrt(variance.clip(0)), np.maximum(least[first], least[second]))
+    error += 1e-9 * scores.std() + 1e-12
     p_values = 2 * stdtr(freedom, -abs(difference) / error)
     margin = error * stdtrit(freedom, 1 - LEVEL / 2 / len(first))
-    best = int(np.lexsort((-abs(difference), p_values.clip(1e-6)))[0])
+    best = int(np.lexsort((-abs(difference), p_values.clip(LEVEL / len(first))))[0])
     pair, size = (int(first[best]), int(second[best])), float(abs(difference[best]))
     higher, lower = pair if difference[best] >= 0 else pair[::-1]
     return ScoreGap(
@@ -66,7 +71,7 @@ def score_gap(scores: Floats, group: Codes, cluster: Codes) -> ScoreGap:
         pairs=len(first),
         shared_clusters=int(shared[pair] * paired[pair]),
         means=means + centre,
-        margins=np.sqrt(variances) * stdtrit(clusters - 1, 1 - LEVEL / 2),
+        margins=np.maximum(np.sqrt(variances), least) * stdtrit(clusters - 1, 1 - LEVEL / 2),
     )
 
 

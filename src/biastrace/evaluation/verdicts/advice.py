@@ -37,7 +37,9 @@ def advice(row: _Row) -> Iterator[str]:
         paid = row["worse_served_gain"], row["better_served_loss"], row["levelled_down"]
         yield as_sentence(levelling_clause(*paid))
     better = ", ".join(name(*arm) for arm in json.loads(row["better_on_test"]))
-    if not better:
+    if row["verdict"] == TOO_FEW_SEEDS and pd.isna(row["judged_low"]):
+        yield "With one seed, the choice is between these checkpoints, and not between methods."
+    elif not better:
         yield f"No method can be told to do better than {row['baseline_method']}."
     elif row["verdict"] != FOUND:
         yield (

@@ -164,8 +164,8 @@ def _difference(
         details={
             "one_seed": ours.one_seed or theirs.one_seed,
             "against_variant": other.variant,
-            "means": {name: ours.mean(name) for name in names},
-            "against_means": {name: theirs.mean(name) for name in names},
+            "means": {name: _mean_or_none(ours, name) for name in names},
+            "against_means": {name: _mean_or_none(theirs, name) for name in names},
         },
     )
     if metric in ("recall_gap", "eo_excess") and not ours.on.can_be_judged:
@@ -181,11 +181,15 @@ def _difference(
     return row.with_needs(change.spread, len(ours.on))
 
 
+def _mean_or_none(evidence: Evidence, metric: str) -> float | None:
+    return None if np.isnan(mean := evidence.mean(metric)) else mean
+
+
 def _with_who_paid(row: Verdict, change: Change) -> Verdict:
     """A share of a gap that may not be there would be noise."""
     is_clear = np.median([seed.at_least for seed in change.old.recall]) > 0
     before = change.old.mean("recall_gap")
-    share = -change.estimate / before if is_clear and before else None
+    share = 0 - change.estimate / before if is_clear and before else None
     levelled_down, facts = False, dict[str, float]()
     if change.estimate < 0:
         levelled_down, facts = who_paid(change.new, change.old, paired=change.paired)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from biastrace.evaluation.arms import Arm
 from biastrace.evaluation.composition import too_small
 from biastrace.stats.classification import Codes, Floats, defined_mean, ratio
+from biastrace.stats.divisions import FEWEST_IN_A_CELL
 from biastrace.stats.fairness import GroupedRows, trials_of
 from biastrace.stats.gap_interval import GapNoise
 from biastrace.stats.gap_test import GapTest, excess_errors, sum_of_squares
@@ -57,11 +58,14 @@ class ScoredSet:
         return list(compress(self.groups, chosen))
 
     def missing_classes(self) -> list[dict[str, Any]]:
-        """Each class that some of the compared groups have no rows of, with those groups."""
-        absent = (self.rows.support[:-1] == 0) & self.rows.compared[:, None]
+        """Each class that some compared groups have too little of, and their most rows of it."""
+        rows = self.rows
+        absent = (rows.independent_rows[:-1] < FEWEST_IN_A_CELL) & rows.compared[:, None]
         return [
-            {"class": label, "groups": self.names(lacking)}
-            for label, lacking in zip(self.labels, absent.T, strict=True)
+            {"class": label, "groups": self.names(lacking), "rows": int(sizes[lacking].max())}
+            for label, lacking, sizes in zip(
+                self.labels, absent.T, rows.support[:-1].T, strict=True
+            )
             if lacking.any()
         ]
 

@@ -97,6 +97,10 @@ def flag_clause(flag: Flag) -> str:
         )
     on_test = flag.set == "test"
     what = "has learned nothing" if on_test else f"does no better than guessing on {flag.set}"
+    if flag.flag == LEARNED_NOTHING and flag.estimate > (1 + flag.chance) / 2:
+        what = "is tested on too little to be told from guessing" + f" on {flag.set}" * (
+            not on_test
+        )
     if flag.flag == SOME_LEARNED_NOTHING:
         what = "may have learned nothing" if on_test else f"may be guessing on {flag.set}"
         what += f" in {flag.failed_seeds} of {flag.seeds} seeds"

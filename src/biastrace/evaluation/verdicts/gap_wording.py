@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from biastrace.evaluation.verdicts.base import Verdict
+from biastrace.evaluation.verdicts.base import ALONE, Verdict
 from biastrace.evaluation.verdicts.wording import (
     amount,
     as_sentences,
@@ -50,13 +50,13 @@ def _of_errors(row: Verdict) -> Iterator[str]:
             facts = f"the gap in recall is {size}; {facts}"
         yield facts
     else:
-        bound = f", but one of up to {rounded(row.high)} in EO may be there"
-        if recall:
-            bound = f", but a gap in recall of up to {rounded(recall['at_most'])} may be there"
-        yield f"no {subject} was found{bound}; the data rule out a larger one"
+        most = recall["at_most"] if recall else row.high
+        bound = "a gap in recall" if recall else "an EO"
+        bound += f" of up to {rounded(most)} may be there; the data rule out a larger one"
+        yield f"no {subject} was found, but {bound if most < 1 else 'the data rule out none'}"
         yield facts + shortfall(row)
     if missing := details.get("missing"):
-        yield missing_clause(missing) + ", so EO is undefined" * (row.metric != "eo")
+        yield missing_clause(missing) + ", and EO is undefined" * (row.metric != "eo")
 
 
 def _who(details: Mapping[str, Any]) -> str:
@@ -77,9 +77,14 @@ def _errs(cell: Mapping[str, Any]) -> str:
 
 
 def missing_clause(missing: Sequence[Mapping[str, Any]]) -> str:
-    lacking = [f"the class {one['class']} among {names(one['groups'], 3)}" for one in missing]
-    return f"there are no rows of {', nor of '.join(lacking[:2])}" + (
-        f", and {len(lacking) - 2:,} more classes lack a group" * (len(lacking) > 2)
+    def lack(one: Mapping[str, Any]) -> str:
+        rows = {0: "no rows", 1: "at most one row"}.get(one["rows"], "at most one cluster")
+        return f"the class {one['class']} has {rows} among {names(one['groups'], 3)}"
+
+    lacks, more = sorted(missing, key=lambda one: -one["rows"])[:2], len(missing) - 2
+    return (
+        f"the gap in recall leaves out what is missing: {'; '.join(map(lack, lacks))}"
+        + f"; and likewise {more:,} more class{'es' * (more > 1)}" * (more > 0)
     )
 
 
@@ -114,6 +119,8 @@ def _of_scores(row: Verdict) -> Iterator[str]:
     within = f"within the {shared:,} clusters that have both, " * bool(shared)
     if row.significant:
         yield f"the gap between groups is larger than chance: {facts}"
+        if row.family != ALONE:
+            yield f"no two groups differ by more than {rounded(details['at_most'])}"
     else:
         yield (
             f"no gap between groups was found, but one of up to {rounded(details['at_most'])} may "

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from biastrace.core.gate import Gate, gate_of
+from biastrace.evaluation.composition import FEWEST_ROWS
 from biastrace.evaluation.verdicts.evidence import Evidence
 from biastrace.evaluation.verdicts.flags import has_learned
 from biastrace.evaluation.verdicts.gap_wording import missing_clause
@@ -15,14 +16,23 @@ from biastrace.evaluation.verdicts.wording import as_sentence, as_sentences, nam
 _TO_BE_SAFE = 2
 _MOST_TIMES = 50
 _GAP = "the gap in recall, over all classes together,"
+_DOUBTS = {
+    "learned_nothing": "so is that of any model that only guesses",
+    "small_group": "groups that are too small to judge have too many errors",
+    "one_cluster": "many of a group's rows are left out, since they are all of one cluster",
+    "unanswered": "the rows without a prediction could hide a larger one",
+}
 
 
-def group_gate(evidence: Evidence, limit: float) -> tuple[Gate, dict[str, Any]]:
-    """Of one run. A model that has learned nothing, or fails a small group, does not pass."""
+def group_gate(
+    evidence: Evidence, limit: float, unanswered: Mapping[str, float] | None = None
+) -> tuple[Gate, dict[str, Any]]:
+    """Of one run. `unanswered` is the share of each group's rows that got no prediction."""
     on, small = evidence.on, list(small_groups(evidence))
     facts: dict[str, Any] = {"limit": limit, "reason": "no_gap", "at_least": None, "at_most": None}
     facts |= {"covers": [], "unsettled": [], "too_small": [one["group"] for one in small]}
     facts |= {"missing": on.missing_classes(), "times_the_rows": None}
+    facts["unanswered"] = dict(unanswered or {})
     gate: Gate = "undecided"
     if on.can_be_judged and evidence.recall:
         (gap,) = evidence.recall
@@ -36,10 +46,15 @@ def group_gate(evidence: Evidence, limit: float) -> tuple[Gate, dict[str, Any]]:
                 factor = ((gap.at_most - gap.estimate) / (limit - gap.estimate)) ** 2
                 times = math.ceil(_TO_BE_SAFE * factor)
                 facts["times_the_rows"] = times if times <= _MOST_TIMES else None
-        if gate == "pass" and not has_learned(evidence):
-            gate, facts["reason"] = "undecided", "learned_nothing"
-        if gate == "pass" and any(one["stands_out"] for one in small):
-            gate, facts["reason"] = "undecided", "small_group"
+        doubts = {
+            "learned_nothing": not has_learned(evidence) or not evidence.mean("accuracy"),
+            "small_group": any(one["stands_out"] for one in small),
+            "one_cluster": any(one["rows"] >= FEWEST_ROWS for one in facts["missing"]),
+            # Each of those rows could have been an error.
+            "unanswered": gap.at_most + max(facts["unanswered"].values(), default=0) > limit,
+        }
+        if gate == "pass" and any(doubts.values()):
+            gate, facts["reason"] = "undecided", max(doubts, key=doubts.__getitem__)
     return gate, facts | {"sentence": as_sentence(as_sentences(*_clauses(gate, facts)))}
 
 
@@ -55,10 +70,8 @@ def _clauses(gate: Gate, facts: Mapping[str, Any]) -> Iterator[str]:
     if gate == "pass":
         yield f"the gate passes: {_GAP} is at most {at_most}, within {limit}"
         yield f"that covers {names(facts['covers'], 12)}"
-    elif facts["reason"] == "learned_nothing":
-        yield f"{opening}: the gap is within {limit}, but so is that of any model that only guesses"
-    elif facts["reason"] == "small_group":
-        yield f"{opening}: the gap is within {limit}, but a small group has too many errors"
+    elif facts["reason"] in _DOUBTS:
+        yield f"{opening}: the gap is within {limit}, but {_DOUBTS[facts['reason']]}"
     else:
         yield f"{opening}: {_GAP} may be anywhere from {at_least} to {at_most}, across {limit}"
         settled = [name for name in facts["covers"] if name not in facts["unsettled"]]
@@ -67,6 +80,6 @@ def _clauses(gate: Gate, facts: Mapping[str, Any]) -> Iterator[str]:
         if facts["times_the_rows"]:
             yield f"about {facts['times_the_rows']:,} times the rows may settle it"
     if facts["too_small"]:
-        yield f"it says nothing of {names(facts['too_small'], 12)}, for lack of rows"
+        yield f"it says nothing of {names(facts['too_small'], 12)}, for lack of rows to compare"
     if facts["missing"]:
         yield missing_clause(facts["missing"])

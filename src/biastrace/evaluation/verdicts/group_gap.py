@@ -10,7 +10,9 @@ from biastrace.evaluation.arms import Arm
 from biastrace.evaluation.verdicts.base import TOO_FEW_ROWS, Verdict, families
 from biastrace.evaluation.verdicts.evidence import Evidence, EvidenceByArm
 from biastrace.evaluation.verdicts.small_groups import small_groups
+from biastrace.stats.classification import Floats
 from biastrace.stats.correction import max_t, standardised
+from biastrace.stats.divisions import FULL_WEIGHT
 from biastrace.stats.gap_test import overall_p_values
 
 # In z. Groups differ in their classes, and so in false alarms, without any bias; misses say more.
@@ -94,6 +96,9 @@ def _who(evidence: Evidence, label: str | None) -> dict[str, Any]:
 
     by_group = merit.max((1, 2))
     worst = int(np.argmax(test.harm if label is None and test.harm.any() else by_group))
+    hurt = np.flatnonzero(z[:, 0].max(1) > test.beyond_chance)
+    if label is None and len(hurt) > 1 and on.rows.compared.sum() > 2:
+        worst = int(hurt[_excess_misses(evidence)[hurt].argmax()])
     if not z[clearest(worst)] > 0:
         return {}
     found = _cell(evidence, *clearest(worst))
@@ -102,6 +107,14 @@ def _who(evidence: Evidence, label: str | None) -> dict[str, Any]:
     if label is None and z[other] > test.beyond_chance and other[0] != worst:
         found["also"] = _cell(evidence, *other)
     return found
+
+
+def _excess_misses(evidence: Evidence) -> Floats:
+    """[group]: how large its harm is, and not how clear, which would favour large groups."""
+    sizes, rates = evidence.on.rows.trials[:, 0, :, 0], np.nan_to_num(evidence.rates.mean(0)[:, 0])
+    beyond = (rates - (rates * sizes).sum(0) / np.maximum(sizes.sum(0), 1)).clip(0)
+    weights = np.minimum(sizes, FULL_WEIGHT)
+    return np.asarray((weights * beyond**2).sum(1) / np.maximum(weights.sum(1), 1))
 
 
 def _cell(evidence: Evidence, group: int, kind: int, index: int) -> dict[str, Any]:

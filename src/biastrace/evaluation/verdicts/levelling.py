@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from biastrace.evaluation.verdicts.evidence import Evidence
-from biastrace.stats.recall_gap import divisions
+from biastrace.stats.divisions import divisions
 from biastrace.stats.spread import LEVEL, Spread
 
 LEAST_SHARE_GAINED = 0.25
