@@ -12,6 +12,7 @@ from pydantic import model_validator
 from scipy.special import softmax
 
 from biastrace.methods.base import Context, Method
+from biastrace.models.predictions import Progress
 from biastrace.settings.training import Training
 from biastrace.stats.classification import Floats
 
@@ -53,13 +54,20 @@ class ShallowPredictor:
     weights: Weights
     settings: Training
     context: Context
+    exclusive: ClassVar[bool] = True
 
     @property
     def labels(self) -> Sequence[str]:
         return self.context.labels
 
-    def scores(self, texts: Sequence[str]) -> Floats:
-        return self.method.probabilities(self.weights, texts, self.settings, self.context)
+    def scores(self, texts: Sequence[str], on_progress: Progress | None = None) -> Floats:
+        found = self.method.probabilities(self.weights, texts, self.settings, self.context)
+        if on_progress:
+            on_progress(len(texts))
+        return found
+
+    def unknown_words(self, words: Sequence[str]) -> list[str]:
+        return []
 
 
 def class_probabilities(scores: NDArray[np.floating[Any]]) -> Floats:

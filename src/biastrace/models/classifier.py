@@ -18,7 +18,9 @@ from biastrace.models.entropy import EntropyMeter
 from biastrace.models.families import family_of
 from biastrace.models.first_tokens import first_tokens, skipping_other_tokens
 from biastrace.models.loading import load_config, load_weights
+from biastrace.models.outputs import is_exclusive
 from biastrace.models.packing import PackedBatch, Tokens
+from biastrace.models.predictions import Progress
 from biastrace.models.remote_code import copy_code
 from biastrace.settings.training import Precision
 
@@ -77,6 +79,10 @@ class Classifier(Encoder):
     def labels(self) -> list[str]:
         names = self.model.config.id2label
         return [names[index] for index in range(len(names))]
+
+    @property
+    def exclusive(self) -> bool:
+        return is_exclusive(self.model.config.to_dict())
 
     @property
     def final_layer(self) -> nn.Linear:
@@ -167,14 +173,20 @@ class Classifier(Encoder):
 
     @torch.inference_mode()
     def probabilities(
-        self, texts: Sequence[Tokens], *, head_mask: Tensor | None = None
+        self,
+        texts: Sequence[Tokens],
+        *,
+        head_mask: Tensor | None = None,
+        on_progress: Progress | None = None,
     ) -> NDArray[np.float64]:
-        """In double precision, where confident predictions do not all round to 1."""
         logits = torch.empty(len(texts), len(self.labels), device=self.device)
         for indices, batch in self.batches(texts):
             logits[indices] = self.logits(batch, head_mask=head_mask)
+            if on_progress:
+                on_progress(len(indices))
         self.require_finite(logits)
-        return logits.cpu().double().softmax(-1).numpy()
+        exact = logits.cpu().double()
+        return (exact.softmax(-1) if self.exclusive else exact.sigmoid()).numpy()
 
     def require_finite(self, logits: Tensor) -> None:
         if not logits.isfinite().all():

@@ -48,6 +48,11 @@ def claim_device(*, threads: int, gpu_requested: bool) -> Iterator[torch.device]
             yield torch.device("cuda", index)
 
 
+def best_device() -> torch.device:
+    """For a command, which has no other jobs to share a GPU with."""
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
 def _keep_freed_memory() -> None:
     """glibc returns large blocks to the system, so each step would fault its pages in anew."""
     if platform.libc_ver()[0] == "glibc":

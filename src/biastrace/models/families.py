@@ -66,23 +66,47 @@ FAMILIES = {
         rotary=True,
     ),
 }
+_POSITIONS_AS_IN_ROBERTA = (
+    "data2vec-text",
+    "ibert",
+    "longformer",
+    "luke",
+    "mpnet",
+    "roberta-prelayernorm",
+    "xlm-roberta-xl",
+    "xmod",
+)
+
+
+def why_not_packed(config: Mapping[str, Any]) -> str | None:
+    """The end of a sentence that starts with the model, or None if it has a family."""
+    kind = config.get("model_type")
+    if kind not in FAMILIES:
+        return f"is of type {kind!r}, whose attention biastrace cannot reach"
+    relative = config.get("position_embedding_type", "absolute") != "absolute"
+    if config.get("is_decoder") or (relative and not FAMILIES[kind].rotary):
+        return "is a decoder or has relative positions, which biastrace cannot run without padding"
+    return None
 
 
 def family_of(config: Mapping[str, Any], name: str) -> Family:
-    kind = config.get("model_type")
-    if kind not in FAMILIES:
+    if reason := why_not_packed(config):
         raise UserError(
-            f"The model {name} is of type {kind!r}, whose attention biastrace cannot reach. "
-            f"Use one of these types: {listing(FAMILIES)}."
+            f"The model {name} {reason}. Use an encoder with absolute positions, of one of these "
+            f"types: {listing(FAMILIES)}. Any other classifier can only be audited as it is."
         )
-    family = FAMILIES[kind]
-    relative = config.get("position_embedding_type", "absolute") != "absolute"
-    if config.get("is_decoder") or (relative and not family.rotary):
-        raise UserError(
-            f"The model {name} is a decoder or has relative positions, which biastrace cannot "
-            "run without padding. Use an encoder with absolute positions."
-        )
-    return family
+    return FAMILIES[config["model_type"]]
+
+
+def longest_text(config: Mapping[str, Any]) -> int | None:
+    """The tokens that a model has positions for, or None if they have no end."""
+    positions = config.get("max_position_embeddings") or config.get("n_positions")
+    if not positions or positions < 0 or config.get("position_biased_input") is False:
+        return None
+    family = FAMILIES.get(config.get("model_type", ""))
+    if config.get("model_type") in _POSITIONS_AS_IN_ROBERTA:
+        family = _ROBERTA
+    return int(positions) - (family.first_position(config) if family else 0)
 
 
 @dataclass(frozen=True, kw_only=True)

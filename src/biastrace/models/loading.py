@@ -1,5 +1,6 @@
 """Reading a model and its tokenizer from a folder, running no code that is not trusted."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,24 +9,36 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoTokenizer
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
 from biastrace.core.errors import UserError, listing
+from biastrace.core.files import read_json
+from biastrace.models.outputs import HEAD_MODULES, check_head, no_head
 from biastrace.models.remote_code import runs_remote_code
+from biastrace.settings.sources import custom_classes
 
 
-def load_config(folder: Path) -> Any:
-    with _trust(folder) as trusted:
+def load_config(folder: Path, *, permitted: bool = False) -> Any:
+    with _trust(folder, permitted) as trusted:
         return AutoConfig.from_pretrained(folder, trust_remote_code=trusted)
 
 
 def load_weights(
-    auto_class: Any, folder: Path, *, may_be_new: Callable[[str], bool], config: Any = None
+    auto_class: Any,
+    folder: Path,
+    *,
+    may_be_new: Callable[[str], bool],
+    config: Any = None,
+    permitted: bool = False,
 ) -> tuple[Any, Any]:
-    """A model and its tokenizer. transformers would fill missing weights at random."""
+    """A model and its tokenizer. transformers would fill missing weights at random.
+
+    `permitted` is the user's word that the folder's code may run, for callers without a study.
+    """
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    config = config or load_config(folder)
+    config = config or load_config(folder, permitted=permitted)
     auto_map = getattr(config, "auto_map", None) or ()
     custom = [name for name in auto_map if name.startswith("AutoModel")]
     if custom and auto_class.__name__ not in custom:
@@ -33,7 +46,7 @@ def load_weights(
             f"The code of the model {folder} has no {auto_class.__name__}, and the stock class "
             "would ignore that code. Add such a class to its `auto_map`, or use another model."
         )
-    with _trust(folder) as trusted:
+    with _trust(folder, permitted) as trusted:
         try:
             model, loading = auto_class.from_pretrained(
                 folder,
@@ -62,6 +75,34 @@ def load_weights(
     return model, tokenizer
 
 
+def load_trained_classifier(
+    folder: Path, name: object, *, permitted: bool = False
+) -> tuple[Any, Any]:
+    """A sequence classifier of any type, with its own head, and its tokenizer."""
+    check_head(read_json(folder / "config.json"), name)
+    transformers.logging.set_verbosity_error()
+
+    def no_new_head(weight: str) -> bool:
+        if weight.split(".")[0] in HEAD_MODULES:
+            raise no_head(name)
+        return False
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return load_weights(
+                AutoModelForSequenceClassification,
+                folder,
+                may_be_new=no_new_head,
+                permitted=permitted,
+            )
+    except (OSError, ValueError, ImportError, SafetensorError) as error:
+        reason = str(error).strip().partition("\n")[0][:300]
+        raise UserError(
+            f"transformers {transformers.__version__} cannot load {name} as a classifier of "
+            f"texts. Check that its files are whole, or use another model. It says: {reason}"
+        ) from error
+
+
 @contextmanager
 def blaming_remote_code(name: object) -> Iterator[None]:
     try:
@@ -76,8 +117,8 @@ def blaming_remote_code(name: object) -> Iterator[None]:
 
 
 @contextmanager
-def _trust(folder: Path) -> Iterator[bool]:
-    if runs_remote_code(folder):
+def _trust(folder: Path, permitted: bool) -> Iterator[bool]:
+    if custom_classes(folder) and (permitted or runs_remote_code(folder)):
         with blaming_remote_code(folder):
             yield True
     else:

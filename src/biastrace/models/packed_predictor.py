@@ -18,6 +18,8 @@ from biastrace.models.entropy import EntropyMeter
 from biastrace.models.explanation import Explanation, explain
 from biastrace.models.families import Head
 from biastrace.models.head_removal import mask_without, predict_without_each
+from biastrace.models.predictions import Progress
+from biastrace.models.unknown_words import unknown_to
 from biastrace.stats.classification import Codes, Floats
 
 
@@ -36,9 +38,14 @@ class PackedPredictor:
     def __init__(self, classifier: Classifier) -> None:
         self._classifier = classifier
         self.labels, self.shape = classifier.labels, classifier.shape
+        self.exclusive = classifier.exclusive
 
-    def scores(self, texts: Sequence[str]) -> Floats:
-        return self._classifier.probabilities(self._classifier.encode(texts))
+    def scores(self, texts: Sequence[str], on_progress: Progress | None = None) -> Floats:
+        tokens = self._classifier.encode(texts)
+        return self._classifier.probabilities(tokens, on_progress=on_progress)
+
+    def unknown_words(self, words: Sequence[str]) -> list[str]:
+        return unknown_to(self._classifier.tokenizer, words)
 
     def scores_without(
         self, texts: Sequence[str], head_sets: Iterable[Sequence[Head]]

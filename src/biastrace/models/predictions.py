@@ -1,6 +1,6 @@
 """What every model offers, whatever runs it: scores for texts, saved as a run's predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -10,13 +10,25 @@ import pandas as pd
 from biastrace.core.parquet import write_parquet
 from biastrace.stats.classification import Floats
 
+Progress = Callable[[int], object]
+"""Called with the number of texts just done."""
+
 
 class Predictor(Protocol):
     @property
-    def labels(self) -> Sequence[str]: ...
+    def labels(self) -> Sequence[str]:
+        """The names of the outputs."""
 
-    def scores(self, texts: Sequence[str]) -> Floats:
-        """[text, class] probabilities, with the classes in the order of `labels`."""
+    @property
+    def exclusive(self) -> bool:
+        """True for a softmax, whose decision is its largest score. Otherwise each output is a
+        sigmoid of its own, whose decision is its side of 0.5."""
+
+    def scores(self, texts: Sequence[str], on_progress: Progress | None = None) -> Floats:
+        """[text, output] probabilities, with the outputs in the order of `labels`."""
+
+    def unknown_words(self, words: Sequence[str]) -> list[str]:
+        """Those with a part that the tokenizer can only read as its unknown token."""
 
 
 def write_predictions(predictor: Predictor, rows: pd.DataFrame, outputs: Sequence[Path]) -> None:

@@ -17,20 +17,36 @@ from biastrace.settings.sources import (
 )
 
 _WEIGHTS = (".safetensors", ".bin")
-_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")
+_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
 
 
 def find_model(source: ModelSource) -> Path:
     """The folder with the model's files: its own, or its snapshot in the Hugging Face cache."""
     folder = Path(source.id) if source.is_folder else _hub_snapshot(source)
     read_shape(folder, source.id)
+    return checked_files(source, folder)
+
+
+def find_any_model(source: ModelSource, folder: Path | None = None) -> Path:
+    folder = folder or _hub_snapshot(source)
+    try:
+        read_json(folder / "config.json")["model_type"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UserError(
+            f"The model {source.id} has no complete config.json in {folder}. "
+            "Name a folder written by `save_pretrained`, or a model on the hub."
+        ) from error
+    return checked_files(source, folder)
+
+
+def checked_files(source: ModelSource, folder: Path) -> Path:
     check_code(source, folder)
     if not _has_weights(folder):
         raise UserError(
             f"The model {source.id} has no weights (model.safetensors or pytorch_model.bin) "
             f"in {folder}."
         )
-    if not any((folder / name).is_file() for name in _VOCABULARIES):
+    if not any(any(folder.glob(pattern)) for pattern in _VOCABULARIES):
         raise UserError(
             f"The model {source.id} has no tokenizer in {folder}. "
             "Save it there with `tokenizer.save_pretrained`."
@@ -114,6 +130,6 @@ def _hub_snapshot(source: ModelSource) -> Path:
             return Path(cached).parent
         raise UserError(
             f"The model {source.id} is not a folder, is not in the Hugging Face cache, and could "
-            f"not be fetched from the hub ({type(error).__name__}). Check its name under "
-            "`models`, and that this machine has a network and, for a private model, a token."
+            f"not be fetched from the hub ({type(error).__name__}). Check its name, "
+            "and that this machine has a network and, for a private model, a token."
         ) from error

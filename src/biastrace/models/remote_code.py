@@ -69,6 +69,6 @@ def _code_sha256(folder: Path) -> str:
 def _not_trusted(name: str) -> UserError:
     return UserError(
         f"The model {name} needs Python code of its own (it has an `auto_map`). If you have read "
-        "that code and trust it, name the model in the study as "
+        "that code and trust it, add --trust-remote-code, or name the model in a study as "
         "{id: ..., trust_remote_code: true}."
     )

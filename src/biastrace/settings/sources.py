@@ -152,7 +152,7 @@ class ModelSource(Section):
         folder = Path(self.id).expanduser()
         if folder.is_dir():
             return self.model_copy(update=_pinned(folder, folder_sha256(folder), self.sha256))
-        if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", self.id):
+        if not is_hub_name(self.id):
             raise ValueError(f"{self.id} is neither a folder nor the name of a model on the hub.")
         return self
 
@@ -165,6 +165,10 @@ class ModelSource(Section):
         """Names the study's own copy of this model."""
         readable = re.sub(r"[^A-Za-z0-9_-]", "-", Path(self.id).name)[:60]
         return f"{json_sha256([self.id, self.revision])[:8]}-{readable}"
+
+
+def is_hub_name(name: str) -> bool:
+    return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name))
 
 
 def custom_classes(folder: Path) -> list[str]:

@@ -1,0 +1,102 @@
+"""The stock back end: any sequence classifier, run by transformers as it stands."""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from biastrace.core.errors import UserError
+from biastrace.models.families import longest_text
+from biastrace.models.outputs import is_exclusive, output_names, probabilities_of
+from biastrace.models.packing import TOKENS_PER_PASS
+from biastrace.models.predictions import Progress
+from biastrace.models.unknown_words import unknown_to
+from biastrace.stats.classification import Floats
+
+_NO_TOKEN = -1
+_LONGEST_WITHOUT_A_LIMIT = 2048
+
+
+class StockPredictor:
+    """Texts share a batch only if they have one length.
+
+    Nothing is padded, so each text gets the score that it has alone, even from a model that has
+    no padding token or is not blind to it.
+    """
+
+    def __init__(self, model: Any, tokenizer: Any, *, max_length: int | None = None) -> None:
+        self.model, self.tokenizer = model.eval(), tokenizer
+        config = model.config.to_dict()
+        self.labels = output_names(config, model.name_or_path)
+        self.exclusive = is_exclusive(config)
+        self.max_length = max_length or readable_length(config, tokenizer)
+        takes = inspect.signature(model.forward).parameters
+        self._options = {"use_cache": False} if "use_cache" in takes else {}
+        # A decoder reads the last token that is not padding, and refuses a batch without one.
+        text_config = model.config.get_text_config()
+        if getattr(text_config, "pad_token_id", None) is None:
+            text_config.pad_token_id = _NO_TOKEN
+
+    def scores(self, texts: Sequence[str], on_progress: Progress | None = None) -> Floats:
+        return probabilities_of(self.logits(texts, on_progress=on_progress), self.exclusive)
+
+    def unknown_words(self, words: Sequence[str]) -> list[str]:
+        return unknown_to(self.tokenizer, words)
+
+    @torch.inference_mode()
+    def logits(
+        self,
+        texts: Sequence[str],
+        followed_by: Sequence[str] | None = None,
+        on_progress: Progress | None = None,
+    ) -> NDArray[np.float32]:
+        """[text, output]. `followed_by` gives each text a second one, which is never cut."""
+        found = np.empty((len(texts), len(self.labels)), np.float32)
+        if not len(texts):
+            return found
+        encoded = self.tokenizer(
+            list(texts),
+            list(followed_by) if followed_by else None,
+            truncation="only_first",
+            max_length=self.max_length,
+        )
+        for indices in self._batches(encoded["input_ids"], texts):
+            inputs = {
+                name: torch.tensor([values[index] for index in indices], device=self.model.device)
+                for name, values in encoded.items()
+            }
+            found[indices] = self.model(**inputs, **self._options).logits.float().cpu().numpy()
+            if on_progress:
+                on_progress(len(indices))
+        if not np.isfinite(found).all():
+            raise UserError(
+                f"The model {self.model.name_or_path} gives logits that are not numbers. "
+                "Its weights are probably damaged; use another copy."
+            )
+        return found
+
+    def _batches(self, tokens: list[list[int]], texts: Sequence[str]) -> Iterator[list[int]]:
+        alike, closing = defaultdict(list), self.tokenizer.eos_token_id
+        for index, ids in enumerate(tokens):
+            if not ids:
+                raise UserError(
+                    f"The model {self.model.name_or_path} has no token for the text "
+                    f"{texts[index]!r}, and so no score. Leave that text out."
+                )
+            # BART and T5 also need as many closing tokens in each text of a batch.
+            alike[len(ids), ids.count(closing)].append(index)
+        for (length, _), indices in sorted(alike.items()):
+            size = max(1, TOKENS_PER_PASS // length)
+            yield from (indices[start : start + size] for start in range(0, len(indices), size))
+
+
+def readable_length(config: dict[str, Any], tokenizer: Any) -> int:
+    """Where stock `truncation=True` cuts, unless the model has fewer positions than that."""
+    # A tokenizer that was saved without a limit states 1e30.
+    stated = tokenizer.model_max_length if tokenizer.model_max_length < 1e9 else None
+    limits = [limit for limit in (stated, longest_text(config)) if limit]
+    return min(limits, default=_LONGEST_WITHOUT_A_LIMIT)
