@@ -1,11 +1,10 @@
 from biastrace.core.parquet import read_parquet
-from biastrace.models.packed_predictor import PackedPredictor
 from biastrace.models.predictions import write_predictions
 from biastrace.workflow.job import Job
-from biastrace.workflow.model_job import trained_classifier
+from biastrace.workflow.model_job import trained_predictor
 
 
 def main(job: Job) -> None:
     rows = read_parquet(job.inputs["rows"])
-    with trained_classifier(job) as classifier:
-        write_predictions(PackedPredictor(classifier), rows, job.outputs.all("predictions"))
+    with trained_predictor(job) as predictor:
+        write_predictions(predictor, rows, job.outputs.all("predictions"), predictor.readout)

@@ -15,5 +15,6 @@ def main(job: Job) -> None:
         tables=read_tables(job.inputs.all("tables")),
         figures=job.inputs["figures"],
         provenance=job.inputs.all("provenance"),
+        skipped=job.settings["skipped"] or (),
     )
     write_json(settings_as_text(study), job.outputs["study"])

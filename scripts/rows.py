@@ -5,5 +5,6 @@ from biastrace.workflow.job import Job
 
 
 def main(job: Job) -> None:
-    rows = load_rows(Data.model_validate(job.settings["data"]), job.downloads)
+    # Which splits this study needs was checked before the first job.
+    rows = load_rows(Data.model_validate(job.settings["data"]), job.downloads, needed={})
     write_parquet(rows.table, job.outputs["rows"], rows.facts)

@@ -31,7 +31,8 @@ def main(job: Job) -> None:
     judgements = judge_analyses(job.settings["analyses"], inputs.all("measurements"), given)
     verdicts, flags = judge_study(given, job.settings["against"], judgements)
     test_sets = {path.stem: path for path in inputs.all("test_sets")}
-    grounds = grounds_for_choice(evidence, files_by_set(predictions)["validation"], rows, test_sets)
+    validation = files_by_set(predictions).get("validation")
+    grounds = grounds_for_choice(evidence, validation, rows, test_sets) if validation else {}
     tables = {
         "verdicts": verdict_table(verdicts, clause),
         "flags": flag_table(flags),

@@ -8,7 +8,7 @@ import pytest
 
 from biastrace.core.errors import UserError
 from biastrace.core.files import read_json
-from biastrace.models.pretrained import copy_model, find_model
+from biastrace.models.pretrained import copy_model, find_model, read_shape
 from biastrace.settings.sources import PIN, ModelSource
 
 REVISION = "0123456789abcdef0123456789abcdef01234567"
@@ -16,7 +16,7 @@ REVISION = "0123456789abcdef0123456789abcdef01234567"
 COPY_FROM_CACHE = """
 from pathlib import Path
 from biastrace.core.errors import UserError
-from biastrace.models.pretrained import copy_model
+from biastrace.models.pretrained import copy_model, read_shape
 from biastrace.settings.sources import ModelSource
 copy_model(ModelSource(id="lab/tiny"), Path("copy"))
 for source in (ModelSource(id="lab/absent"), ModelSource(id="lab/tiny", revision="v2")):
@@ -62,7 +62,7 @@ def test_an_unsupported_type_is_refused_by_name(folder):
     config = folder / "config.json"
     config.write_text(json.dumps({**read_json(config), "model_type": "deberta-v2"}))
     with pytest.raises(UserError, match=r"'deberta-v2'.*'bert', 'distilbert'"):
-        find_model(source_of(folder))
+        read_shape(find_model(source_of(folder)), "it")
 
 
 @pytest.mark.parametrize(

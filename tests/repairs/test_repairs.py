@@ -242,8 +242,10 @@ def test_plain_transformers_give_the_same_predictions(planted, make, tmp_path, m
     original, *found = stock_probabilities([stock, *(one.checkpoint for one in made)], texts)
     np.testing.assert_allclose(found[0]["z"], original[base.labels[0]], atol=1e-6)
     for one, theirs in zip(made, found, strict=True):
-        assert list(theirs) == ["a", "z"]
-        np.testing.assert_allclose(one.probabilities(texts).T, list(theirs.values()), atol=1e-4)
+        assert list(theirs) == ["z", "a"]
+        np.testing.assert_allclose(
+            one.probabilities(texts).T, [theirs["a"], theirs["z"]], atol=1e-4
+        )
     assert np.abs(np.diff([theirs["a"] for theirs in found], axis=0)).max(1).min() > 1e-3
 
 

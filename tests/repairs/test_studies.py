@@ -83,9 +83,8 @@ def test_labels_match_by_name_or_map_and_never_by_guess(own, classes, label_map,
     ("config", "message"),
     [
         ({"architectures": ["BertForTokenClassification"]}, "no trained head"),
-        ({"problem_type": "multi_label_classification"}, "several labels at once"),
+        ({"problem_type": "multi_label_classification"}, "a study reads one"),
         ({"problem_type": "regression"}, "a regression head"),
-        ({"id2label": {"0": "score"}}, "a regression head"),
         ({"id2label": {"0": "ham", "1": "spam"}}, "'LABEL_0' is no label of the model"),
     ],
 )

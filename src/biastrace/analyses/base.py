@@ -99,6 +99,8 @@ class AnyAnalysis:
     needs: str = ""
     """What it must be given under the key of its own name. That key also turns it on."""
     needs_groups: bool = False
+    needed_splits: tuple[str, ...] = ()
+    """Besides the test split."""
     tables_recipe: int = 1
     """Raise it when a change alters what `summarise` or `describe` gives."""
 
@@ -114,7 +116,7 @@ class AnyAnalysis:
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis(AnyAnalysis):
-    """Of the runs that have attention."""
+    """Of each run that can have it."""
 
     summarise: Callable[[SummaryInput], dict[str, pd.DataFrame]]
     """Gives these runs' part of each table. A CPU job."""
@@ -127,6 +129,8 @@ class Analysis(AnyAnalysis):
     texts_measured: Callable[[Shape, Mapping[str, int], Mapping[str, Any]], int] | None = None
     """Forward passes of single texts in `measure`, from the rows by split and the settings."""
     first_seed_only: bool = False
+    looks_inside: bool = True
+    """If not, `measure` uses only what any `Predictor` has, and every kind of run can have it."""
 
 
 @dataclass(frozen=True, kw_only=True)

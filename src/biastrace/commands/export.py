@@ -68,6 +68,8 @@ def export_run(run: Path, target: Path, *, trust_remote_code: bool = False) -> l
         rows=read_parquet(source.rows_file, ["label", "group", "split"]),
         audits=dict(_audits(source, model, study, positive)),
         max_length=model.max_length,
+        outputs=model.outputs,
+        readout=model.readout,
     )
     checkpoint, hidden = source.folder / "checkpoint", shutil.ignore_patterns(".*")
     try:
@@ -99,6 +101,8 @@ def _find_run(given: Path) -> _Source:
     source = _Source(folder, read_json(folder / "provenance.json"))
     if "planted" in source.provenance:
         raise UserError(f"{given} is a control with a planted bias, and no model to deploy.")
+    if source.provenance["settings"]["method"].get("zero_shot"):
+        raise UserError(f"{given} is a zero-shot use of an NLI model. Deploy that model itself.")
     if not source.rows_file.is_file() or source.provenance["data_sha256"] != file_sha256(
         source.rows_file
     ):

@@ -1,5 +1,6 @@
 """The study's rows: read, cleaned and split."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ MOST_GROUPS = 250
 VALIDATION_SHARE_OF_TRAINING = 0.1
 _ROWS_GLANCED_AT = 200_000
 _MOST_SPELLINGS = 20
+_FOR_TRAINING = {"train": "training", "validation": "training"}
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,11 @@ class Rows:
     facts: dict[str, Any]
 
 
-def load_rows(data: Data, downloads: Path) -> Rows:
-    """`row_id` is a row's place in the files taken together, counted before any is dropped."""
+def load_rows(data: Data, downloads: Path, needed: Mapping[str, str] = _FOR_TRAINING) -> Rows:
+    """`row_id` is a row's place in the files taken together, counted before any is dropped.
+
+    `needed` are the splits besides the test split that must have rows, each with what needs it.
+    """
     raw = read_data(data, downloads)
     given_splits, revision = raw.splits, raw.revision
     _refuse_free_text(raw.columns, data)
@@ -51,13 +56,13 @@ def load_rows(data: Data, downloads: Path) -> Rows:
     if given_splits is None:
         # Test before validation: a small stratum serves the reported numbers first.
         shares = {name: getattr(data.split, name) for name in ("train", "test", "validation")}
-        rows["split"] = assign_splits(rows, shares, data.seed)
-    elif not rows["split"].eq("validation").any():
+        rows["split"] = assign_splits(rows, {n: s for n, s in shares.items() if s}, data.seed)
+    elif rows["split"].eq("train").any() and not rows["split"].eq("validation").any():
         training = rows[rows["split"] == "train"]
         held_out = VALIDATION_SHARE_OF_TRAINING
         shares = {"train": 1 - held_out, "validation": held_out}
         rows.loc[training.index, "split"] = assign_splits(training, shares, data.seed)
-    _check_splits(rows)
+    _check_splits(rows, needed)
 
     facts = {
         "labels": sorted(rows["label"].unique()),
@@ -124,15 +129,16 @@ def _check_counts(rows: pd.DataFrame, data: Data) -> None:
         )
 
 
-def _check_splits(rows: pd.DataFrame) -> None:
+def _check_splits(rows: pd.DataFrame, needed: Mapping[str, str]) -> None:
     for name in SPLITS:
-        if not rows["split"].eq(name).any():
+        if (name == "test" or name in needed) and not rows["split"].eq(name).any():
+            user = f", which {needed[name]} needs" if name in needed else ""
             raise UserError(
-                f"data: none of the {len(rows):,} rows is in the {name} split. "
+                f"data: none of the {len(rows):,} rows is in the {name} split{user}. "
                 "Use more rows, or change `data.split`."
             )
     untrained = set(rows["label"]) - set(rows.loc[rows["split"] == "train", "label"])
-    if untrained:
+    if untrained and "train" in needed:
         raise UserError(
             f"data: no training row has the class {listing(sorted(untrained), 5)}. "
             "Add such rows, or merge the class into another with `data.label_map`."

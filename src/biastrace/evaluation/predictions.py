@@ -15,10 +15,11 @@ from biastrace.stats.classification import Codes
 
 
 def files_by_set(predictions: Sequence[Path]) -> dict[str, dict[Run, Path]]:
+    """Without a split that has no rows."""
     sets: dict[str, dict[Run, Path]] = defaultdict(dict)
     for path in predictions:
         sets[path.stem][Run.of_folder(path.parents[1])] = path
-    return sets
+    return {name: files for name, files in sets.items() if len(rows_of(files))}
 
 
 def rows_of(files: Mapping[Run, Path]) -> pd.DataFrame:

@@ -3,17 +3,25 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
 from biastrace.core.errors import UserError, listing, suggest
-from biastrace.core.files import read_json
 from biastrace.data.labels import find_class
 from biastrace.data.spelling import match_key
 from biastrace.methods.base import Untrained
-from biastrace.models.pretrained import weight_names
-from biastrace.settings.base import Text
+from biastrace.models.outputs import (
+    HEAD_MODULES,
+    check_not_regression,
+    is_exclusive,
+    lacks_head,
+    output_names,
+)
+from biastrace.models.pretrained import read_config, weight_names
+from biastrace.models.readout import Readout
+from biastrace.models.zero_shot import entailment_index
+from biastrace.settings.base import OneOrMore, Share, Text
 from biastrace.settings.sources import model_files
 
 _NO_HEAD = (
@@ -23,11 +31,18 @@ _NO_HEAD = (
 
 
 class AsIs(Untrained):
+    any_architecture: ClassVar[bool] = True
     train_keys: ClassVar[frozenset[str]] = frozenset({"max_length", "precision"})
     overridable: ClassVar[frozenset[str]] = train_keys
 
     label_map: dict[Text, Text] = Field({})
-    """The model's label → the data's class."""
+    """The model's label → the data's class. Of several sigmoid outputs, it picks the one to use."""
+    threshold: Share | None = None
+    """For a sigmoid output: the score from which a text is of its class. Without it, 0.5."""
+    zero_shot: OneOrMore[Text] | None = None
+    """The labels that an NLI model is to choose from."""
+    hypothesis: Annotated[Text, Field(pattern=r"\{\}")] | None = None
+    """For `zero_shot`: a sentence with `{}` for the label. Without it, `This example is {}.`"""
 
     @model_validator(mode="after")
     def _check_settings(self) -> Self:
@@ -35,34 +50,89 @@ class AsIs(Untrained):
             raise ValueError("as_is trains nothing, so it has no variants; drop `variants`.")
         if len({_key(label) for label in self.label_map}) < len(self.label_map):
             raise ValueError("label_map: two keys are spellings of one label; keep one.")
+        if self.hypothesis and not self.zero_shot:
+            raise ValueError("`hypothesis` needs `zero_shot`, the labels to choose from.")
         return self
+
+    @property
+    def needed_splits(self) -> tuple[str, ...]:
+        return ()
 
     def check_models(self, models: Mapping[str, Path]) -> None:
         folder = models["pretrained"]
-        self.check_config(folder)
-        if not any(name.startswith("classifier.") for name in weight_names(model_files(folder))):
+        self.labels_of(folder)
+        weights = weight_names(model_files(folder))
+        if not any(name.split(".")[0] in HEAD_MODULES for name in weights):
             raise UserError(_NO_HEAD)
 
-    def check_config(self, folder: Path) -> None:
-        """What can be told without the weights."""
-        config = read_json(folder / "config.json")
-        if config.get("architectures") and not is_classifier(folder):
+    def labels_of(self, folder: Path) -> list[str]:
+        """In the model's order. Raises if its config.json shows that it will not do."""
+        config = read_config(folder, str(folder))
+        if lacks_head(config):
             raise UserError(_NO_HEAD)
-        problem = config.get("problem_type")
-        if problem == "multi_label_classification":
+        check_not_regression(config, folder.name)
+        names = output_names(config, folder)
+        if self.zero_shot:
+            entailment_index(names, "this one")
+        return self.zero_shot or names
+
+    def readout(self, folder: Path, classes: Sequence[str]) -> Readout:
+        labels, outputs = self.labels_of(folder), list[int | None]()
+        config = read_config(folder, str(folder))
+        if len(labels) > 1 if self.zero_shot else is_exclusive(config):
+            if self.threshold is not None:
+                raise UserError(
+                    "`threshold` is for a sigmoid output, but this model chooses its likeliest "
+                    "class. Drop it, or save its scores and use `biastrace score --threshold`."
+                )
+            outputs += map(self.classes_of(labels, classes).index, classes)
+        else:
+            output, name = self._sigmoid_output(labels, classes)
+            outputs += [output if one == name else None for one in classes]
+        return Readout(
+            classes=list(classes),
+            outputs=outputs,
+            threshold=self.threshold or 0.5,
+            candidates=self.zero_shot,
+            hypothesis=self.hypothesis,
+        )
+
+    def matches(self, folder: Path, readout: Readout) -> dict[str, str]:
+        """The class of each label that is read, in the model's order."""
+        by_output = dict(zip(readout.outputs, readout.classes, strict=True))
+        labels = enumerate(self.labels_of(folder))
+        return {label: by_output[index] for index, label in labels if index in by_output}
+
+    def _sigmoid_output(self, labels: Sequence[str], classes: Sequence[str]) -> tuple[int, str]:
+        """The one output that is read, and its class. A lone LABEL_0 says nothing of which."""
+        if len(classes) != 2:
             raise UserError(
-                "This model gives a text several labels at once, and as_is needs one that "
-                "chooses one class. Save its predictions for one label, and use `biastrace score`."
+                f"Each output of this model ({listing(labels, 8)}) says yes or no to one label, "
+                f"so the data needs two classes, but it has {len(classes)} ({listing(classes, 8)})"
+                ". Merge them into that label and the rest with `data.label_map`."
             )
-        if problem == "regression" or len(model_labels(folder)) < 2:
+        mapped, by_name = self._mapped(classes), {match_key(name): name for name in classes}
+        found = [(i, mapped[_key(one)]) for i, one in enumerate(labels) if _key(one) in mapped]
+        found = found or [
+            (index, name)
+            for index, label in enumerate(labels)
+            if (name := by_name.get(match_key(label)))
+        ]
+        if len(found) != 1:
             raise UserError(
-                "This model predicts numbers (a regression head), and as_is needs one that "
-                "chooses among classes. Save its predictions as classes, and use `biastrace score`."
+                f"This model has a sigmoid for each output ({listing(labels, 8)}), and a study "
+                f"reads one. Name it, with the class ({listing(classes)}) that a high score "
+                f"means, as in `label_map: {{{json.dumps(labels[0])}: <class>}}`."
             )
+        return found[0]
+
+    def _mapped(self, classes: Sequence[str]) -> dict[str, str]:
+        pairs = self.label_map.items()
+        return {_key(label): find_class(name, classes, "label_map") for label, name in pairs}
 
     def check_label_map(self, folders: Iterable[Path]) -> None:
         """One map may serve several models, so a key need only be a label of one of them."""
-        known = {_key(label): label for folder in folders for label in model_labels(folder)}
+        known = {_key(label): label for folder in folders for label in self.labels_of(folder)}
         for label in self.label_map:
             if _key(label) not in known:
                 raise UserError(
@@ -82,10 +152,7 @@ class AsIs(Untrained):
         # LABEL_1 is the class "1" only if the classes count from 0, as the model's outputs do.
         if by_name.keys() == set(map(str, range(len(classes)))):
             by_name |= {f"label_{number}": name for number, name in by_name.items()}
-        mapped = {
-            _key(label): find_class(name, classes, "label_map")
-            for label, name in self.label_map.items()
-        }
+        mapped = self._mapped(classes)
         found = [mapped.get(_key(label)) or by_name.get(match_key(label), "") for label in labels]
         if unmatched := [label for label, name in zip(labels, found, strict=True) if not name]:
             example = ", ".join(f"{json.dumps(label)}: <class>" for label in unmatched[:8])
@@ -99,21 +166,6 @@ class AsIs(Untrained):
                 f"none for {listing(missed, 8)}. Give each a class of its own in `label_map`."
             )
         return found
-
-
-def is_classifier(folder: Path) -> bool:
-    kinds = read_json(folder / "config.json").get("architectures") or []
-    return any(kind.endswith("ForSequenceClassification") for kind in kinds)
-
-
-def model_labels(folder: Path) -> list[str]:
-    """In the order of the model's outputs. transformers leaves two unnamed labels unsaved."""
-    config = read_json(folder / "config.json")
-    names = config.get("id2label") or {}
-    count = len(names) or config.get("num_labels", 2)
-    if names and names.keys() != set(map(str, range(count))):
-        raise UserError(f"id2label in {folder / 'config.json'} must count from 0. Correct it.")
-    return [str(names.get(str(index), f"LABEL_{index}")) for index in range(count)]
 
 
 def _key(label: str) -> str:

@@ -74,6 +74,8 @@ class Method(Section):
     recipe: ClassVar[int] = 1
     """A kind raises its own when a change to it alters its runs, which are then made again."""
     fine_tunes: ClassVar[bool] = True
+    any_architecture: ClassVar[bool] = False
+    """Whether it also takes models that cannot be packed."""
     needs_groups: ClassVar[bool] = False
     draws_new_tokens: ClassVar[bool] = False
     train_keys: ClassVar[frozenset[str]] = frozenset(Training.model_fields)
@@ -100,6 +102,11 @@ class Method(Section):
     @property
     def needs_positive(self) -> bool:
         return False
+
+    @property
+    def needed_splits(self) -> tuple[str, ...]:
+        """Besides the test split."""
+        return ("train", "validation")
 
     @property
     def relative_cost(self) -> float:

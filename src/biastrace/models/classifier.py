@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers import AutoModelForSequenceClassification
 
 from biastrace.core.errors import UserError
@@ -17,11 +18,11 @@ from biastrace.models.encoder import Encoder
 from biastrace.models.entropy import EntropyMeter
 from biastrace.models.families import family_of
 from biastrace.models.first_tokens import first_tokens, skipping_other_tokens
-from biastrace.models.loading import load_config, load_weights
+from biastrace.models.loading import load_config, load_weights, save_checkpoint
 from biastrace.models.outputs import is_exclusive
 from biastrace.models.packing import PackedBatch, Tokens
 from biastrace.models.predictions import Progress
-from biastrace.models.remote_code import copy_code
+from biastrace.models.readout import Readout, forget_readout
 from biastrace.settings.training import Precision
 
 HiddenObserver = Callable[[int, Tensor], None]
@@ -36,6 +37,21 @@ class LayerInput(NamedTuple):
 
 
 class Classifier(Encoder):
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        *,
+        max_length: int,
+        precision: Precision,
+        readout: Readout | None = None,
+    ) -> None:
+        """With a `readout`, labels and logits are those of its classes, and not the model's."""
+        # A model's code is first compared with stock results, which know no readout.
+        self.readout: Readout | None = None
+        super().__init__(model, tokenizer, max_length=max_length, precision=precision)
+        self.readout = readout
+
     @classmethod
     def load(
         cls,
@@ -53,6 +69,7 @@ class Classifier(Encoder):
             config.id2label = dict(enumerate(new_labels))
             config.label2id = {label: index for index, label in enumerate(new_labels)}
             config.problem_type = "single_label_classification"
+            forget_readout(config)
         model, tokenizer = load_weights(
             AutoModelForSequenceClassification,
             folder,
@@ -66,23 +83,22 @@ class Classifier(Encoder):
             )
         if new_labels is not None:
             _reset_head(model)
-        return cls(model.to(device), tokenizer, max_length=max_length, precision=precision)
+        model, readout = model.to(device), Readout.of(config.to_dict())
+        return cls(model, tokenizer, max_length=max_length, precision=precision, readout=readout)
 
     def save(self, folder: Path) -> None:
-        self.model.save_pretrained(folder)
-        # Stock `truncation=True` then cuts where training did.
-        self.tokenizer.model_max_length = self.max_length
-        self.tokenizer.save_pretrained(folder)
-        copy_code(Path(self.model.name_or_path), folder)
+        save_checkpoint(self.model, self.tokenizer, self.max_length, folder)
 
     @property
     def labels(self) -> list[str]:
+        if self.readout:
+            return list(self.readout.classes)
         names = self.model.config.id2label
         return [names[index] for index in range(len(names))]
 
     @property
     def exclusive(self) -> bool:
-        return is_exclusive(self.model.config.to_dict())
+        return bool(self.readout) or is_exclusive(self.model.config.to_dict())
 
     @property
     def final_layer(self) -> nn.Linear:
@@ -120,7 +136,8 @@ class Classifier(Encoder):
                 this_pass.layers_done = start.layers_before
                 stack.enter_context(self._starting_at(start))
             logits: Tensor = self._run(this_pass).logits
-        return logits
+        # A sigmoid is the softmax of its logit and 0.
+        return functional.pad(logits, (0, 1))[:, self.readout.columns] if self.readout else logits
 
     def _output(self, batch: PackedBatch) -> Tensor:
         return self.logits(batch)
@@ -179,6 +196,7 @@ class Classifier(Encoder):
         head_mask: Tensor | None = None,
         on_progress: Progress | None = None,
     ) -> NDArray[np.float64]:
+        """In double precision, where confident predictions do not all round to 1."""
         logits = torch.empty(len(texts), len(self.labels), device=self.device)
         for indices, batch in self.batches(texts):
             logits[indices] = self.logits(batch, head_mask=head_mask)

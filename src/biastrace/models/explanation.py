@@ -63,9 +63,10 @@ def explain(classifier: Classifier, text: str) -> Explanation:
     layers: list[Tensor] = []
     logits = classifier.logits(batch, on_attention=lambda _, weights: layers.append(weights))
     weights = torch.cat(layers)
+    scores = logits[0].softmax(0) if classifier.exclusive else logits[0].sigmoid()
     return Explanation(
         tokens=classifier.tokenizer.convert_ids_to_tokens(tokens.tolist()),
         entropy=token_entropy(weights, batch.real).mean(0).tolist(),
         attention=weights.mean((0, 1)).tolist(),
-        probabilities=dict(zip(classifier.labels, logits[0].softmax(0).tolist(), strict=True)),
+        probabilities=dict(zip(classifier.labels, scores.tolist(), strict=True)),
     )

@@ -66,6 +66,7 @@ FAMILIES = {
         rotary=True,
     ),
 }
+_ENDLESS = 1_000_000
 _POSITIONS_AS_IN_ROBERTA = (
     "data2vec-text",
     "ibert",
@@ -128,6 +129,22 @@ class Shape:
     @property
     def parameters(self) -> int:
         return self.block_parameters + self.vocabulary * self.width
+
+
+def rough_shape(config: Mapping[str, Any]) -> Shape:
+    """Of any architecture, for booking time and disk. What it does not state is as in BERT-base."""
+
+    def first(*keys: str, otherwise: int) -> int:
+        return next((config[key] for key in keys if isinstance(config.get(key), int)), otherwise)
+
+    layers = first("encoder_layers", "num_hidden_layers", "n_layer", "num_layers", otherwise=12)
+    return Shape(
+        layers=layers + first("decoder_layers", "num_decoder_layers", otherwise=0),
+        heads=first("num_attention_heads", "n_head", "num_heads", otherwise=12),
+        width=first("hidden_size", "n_embd", "d_model", otherwise=768),
+        vocabulary=first("vocab_size", otherwise=30_000),
+        longest_text=longest_text(config) or _ENDLESS,
+    )
 
 
 def shape_of(config: Mapping[str, Any], name: str) -> Shape:

@@ -9,6 +9,7 @@ from torch import Tensor
 from biastrace.models.classifier import Classifier
 from biastrace.models.families import Head
 from biastrace.models.packing import PackedBatch, Tokens
+from biastrace.models.readout import chosen_classes
 from biastrace.stats.classification import Codes, Floats
 
 
@@ -49,6 +50,7 @@ def predict_without_each(
     for indices, batch in classifier.batches(texts):
         logits = torch.stack(list(logits_without_each(classifier, batch, heads, removed))).cpu()
         classifier.require_finite(logits)
-        predicted[:, indices] = logits.argmax(-1).numpy()
-        scores[:, indices] = logits.double().softmax(-1)[..., positive].numpy()
+        probabilities = logits.double().softmax(-1).numpy()
+        predicted[:, indices] = chosen_classes(probabilities, classifier.readout)
+        scores[:, indices] = probabilities[..., positive]
     return predicted, scores

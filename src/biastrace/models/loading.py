@@ -15,7 +15,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 from biastrace.core.errors import UserError, listing
 from biastrace.core.files import read_json
 from biastrace.models.outputs import HEAD_MODULES, check_head, no_head
-from biastrace.models.remote_code import runs_remote_code
+from biastrace.models.remote_code import copy_code, runs_remote_code
 from biastrace.settings.sources import custom_classes
 
 
@@ -78,7 +78,7 @@ def load_weights(
 def load_trained_classifier(
     folder: Path, name: object, *, permitted: bool = False
 ) -> tuple[Any, Any]:
-    """A sequence classifier of any type, with its own head, and its tokenizer."""
+    """A sequence classifier of any type, with its trained head, and its tokenizer."""
     check_head(read_json(folder / "config.json"), name)
     transformers.logging.set_verbosity_error()
 
@@ -101,6 +101,24 @@ def load_trained_classifier(
             f"transformers {transformers.__version__} cannot load {name} as a classifier of "
             f"texts. Check that its files are whole, or use another model. It says: {reason}"
         ) from error
+
+
+def has_new_head(model: Any) -> bool:
+    """One that was trained no longer has the biases of 0 that it was given."""
+    biases = [
+        weights
+        for name, weights in model.named_parameters()
+        if name.split(".")[0] in HEAD_MODULES and name.endswith("bias")
+    ]
+    return bool(biases) and not biases[-1].any()
+
+
+def save_checkpoint(model: Any, tokenizer: Any, max_length: int, folder: Path) -> None:
+    model.save_pretrained(folder)
+    # Stock `truncation=True` then cuts where the study did.
+    tokenizer.model_max_length = max_length
+    tokenizer.save_pretrained(folder)
+    copy_code(Path(model.name_or_path), folder)
 
 
 @contextmanager

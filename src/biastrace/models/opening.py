@@ -1,6 +1,5 @@
 """From whatever a user calls a model to a `Predictor`. Only transformers' models import torch."""
 
-import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,12 +11,11 @@ from biastrace.models.callable_predictor import CallablePredictor
 from biastrace.models.families import why_not_packed
 from biastrace.models.outputs import check_head, output_names
 from biastrace.models.predictions import Predictor
-from biastrace.models.pretrained import find_any_model
+from biastrace.models.pretrained import find_model
+from biastrace.models.readout import Readout
 from biastrace.models.wrapped_models import is_pipeline, of_estimator, of_pipeline
 from biastrace.models.zero_shot import ZeroShotPredictor, checked_candidates, entailment_index
 from biastrace.settings.sources import ModelSource, custom_classes, is_hub_name
-
-log = logging.getLogger(__name__)
 
 
 def open_predictor(
@@ -56,7 +54,7 @@ def model_folder(name: str, *, trust_remote_code: bool = False) -> Path:
             raise UserError(f"{name} is a file. Name the folder that holds the whole model.")
         if not is_hub_name(name):
             raise UserError(f"{name!r} is neither a folder nor the name of a model on the hub.")
-        return find_any_model(source)
+        return find_model(source)
     if (path / "checkpoint").is_dir() and not (path / "config.json").is_file():
         path = path / "checkpoint"
     elif (path / "provenance.json").is_file() and not (path / "config.json").is_file():
@@ -64,13 +62,16 @@ def model_folder(name: str, *, trust_remote_code: bool = False) -> Path:
             f"The run {name} has no checkpoint: it was deleted, or its method uses no "
             "transformer model. Name another run."
         )
-    return find_any_model(source, path)
+    return find_model(source, path)
 
 
 def _open_files(name: str, candidates: Sequence[str] | None, trusted: bool) -> Predictor:
     folder = model_folder(name, trust_remote_code=trusted)
     config = read_json(folder / "config.json")
     check_head(config, name)
+    hypothesis = None
+    if candidates is None and (of_run := Readout.of(config)):
+        candidates, hypothesis = of_run.candidates, of_run.hypothesis
     if candidates is not None:
         checked_candidates(candidates)
         entailment_index(output_names(config, name), name)
@@ -79,13 +80,14 @@ def _open_files(name: str, candidates: Sequence[str] | None, trusted: bool) -> P
     from biastrace.models.classifier import Classifier
     from biastrace.models.device import best_device
     from biastrace.models.loading import load_trained_classifier
+    from biastrace.models.onednn import use_onednn
     from biastrace.models.packed_predictor import PackedPredictor
     from biastrace.models.stock_predictor import StockPredictor, readable_length
 
     model, tokenizer = load_trained_classifier(folder, name, permitted=trusted)
-    model = model.to(best_device())
+    use_onednn(model.to(best_device()))
     if candidates is not None:
-        return ZeroShotPredictor(StockPredictor(model, tokenizer), candidates)
+        return ZeroShotPredictor(StockPredictor(model, tokenizer), candidates, hypothesis)
     if why_not_packed(config) or custom_classes(folder):
         return StockPredictor(model, tokenizer)
     length = readable_length(model.config.to_dict(), tokenizer)

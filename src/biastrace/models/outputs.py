@@ -1,7 +1,6 @@
 """What a classifier's outputs are, from its files and without torch."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
 from biastrace.core.errors import UserError, listing
-from biastrace.core.files import read_json
 from biastrace.stats.classification import Floats
 
 HEAD_MODULES = ("classifier", "classification_head", "score", "logits_proj", "sequence_summary")
@@ -28,10 +26,14 @@ def names_classifier(config: Mapping[str, Any]) -> bool:
     return any(kind.endswith("ForSequenceClassification") for kind in kinds)
 
 
-def check_head(config: Mapping[str, Any], name: object) -> None:
-    """What can be told without the weights. A model's own code may call its class anything."""
+def lacks_head(config: Mapping[str, Any]) -> bool:
+    """As far as can be told without the weights. A model's code may call its class anything."""
     brings_code = "AutoModelForSequenceClassification" in (config.get("auto_map") or ())
-    if config.get("architectures") and not (names_classifier(config) or brings_code):
+    return bool(config.get("architectures")) and not (names_classifier(config) or brings_code)
+
+
+def check_head(config: Mapping[str, Any], name: object) -> None:
+    if lacks_head(config):
         raise no_head(name)
     check_not_regression(config, name)
 
@@ -58,10 +60,6 @@ def output_names(config: Mapping[str, Any], name: object) -> list[str]:
             "Give each output its own."
         )
     return found
-
-
-def model_labels(folder: Path) -> list[str]:
-    return output_names(read_json(folder / "config.json"), folder)
 
 
 def is_exclusive(config: Mapping[str, Any]) -> bool:

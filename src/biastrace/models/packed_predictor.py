@@ -38,7 +38,7 @@ class PackedPredictor:
     def __init__(self, classifier: Classifier) -> None:
         self._classifier = classifier
         self.labels, self.shape = classifier.labels, classifier.shape
-        self.exclusive = classifier.exclusive
+        self.exclusive, self.readout = classifier.exclusive, classifier.readout
 
     def scores(self, texts: Sequence[str], on_progress: Progress | None = None) -> Floats:
         tokens = self._classifier.encode(texts)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from biastrace.core.parquet import write_parquet
+from biastrace.models.readout import Readout, chosen_classes
 from biastrace.stats.classification import Floats
 
 Progress = Callable[[int], object]
@@ -31,14 +32,19 @@ class Predictor(Protocol):
         """Those with a part that the tokenizer can only read as its unknown token."""
 
 
-def write_predictions(predictor: Predictor, rows: pd.DataFrame, outputs: Sequence[Path]) -> None:
+def write_predictions(
+    predictor: Predictor,
+    rows: pd.DataFrame,
+    outputs: Sequence[Path],
+    readout: Readout | None = None,
+) -> None:
     """A file is about the split that it is named after, or about all rows of a test set."""
     for path in outputs:
         chosen = rows[rows["split"] == path.stem] if "split" in rows else rows
         text_of_row, texts = pd.factorize(chosen["text"])
         probabilities = predictor.scores(texts.tolist())[text_of_row]
         predictions = chosen[["row_id", "label", "group"]].assign(
-            predicted=np.array(predictor.labels)[probabilities.argmax(1)],
+            predicted=np.array(predictor.labels)[chosen_classes(probabilities, readout)],
             probabilities=list(probabilities),
         )
         write_parquet(predictions, path, {"labels": list(predictor.labels)})

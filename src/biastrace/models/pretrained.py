@@ -3,10 +3,11 @@
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from biastrace.core.errors import UserError
 from biastrace.core.files import atomic, read_json, write_json
-from biastrace.models.families import Shape, shape_of
+from biastrace.models.families import Shape, rough_shape, shape_of, why_not_packed
 from biastrace.models.remote_code import check_code, record_permission
 from biastrace.settings.sources import (
     CODE_PATTERN,
@@ -20,26 +21,10 @@ _WEIGHTS = (".safetensors", ".bin")
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
 
 
-def find_model(source: ModelSource) -> Path:
-    """The folder with the model's files: its own, or its snapshot in the Hugging Face cache."""
-    folder = Path(source.id) if source.is_folder else _hub_snapshot(source)
-    read_shape(folder, source.id)
-    return checked_files(source, folder)
-
-
-def find_any_model(source: ModelSource, folder: Path | None = None) -> Path:
-    folder = folder or _hub_snapshot(source)
-    try:
-        read_json(folder / "config.json")["model_type"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise UserError(
-            f"The model {source.id} has no complete config.json in {folder}. "
-            "Name a folder written by `save_pretrained`, or a model on the hub."
-        ) from error
-    return checked_files(source, folder)
-
-
-def checked_files(source: ModelSource, folder: Path) -> Path:
+def find_model(source: ModelSource, folder: Path | None = None) -> Path:
+    """The folder with the model's files: as given, or its snapshot in the Hugging Face cache."""
+    folder = folder or (Path(source.id) if source.is_folder else _hub_snapshot(source))
+    read_config(folder, source.id)
     check_code(source, folder)
     if not _has_weights(folder):
         raise UserError(
@@ -54,14 +39,31 @@ def checked_files(source: ModelSource, folder: Path) -> Path:
     return folder
 
 
-def read_shape(folder: Path, name: str) -> Shape:
+def read_config(folder: Path, name: str) -> dict[str, Any]:
     try:
-        return shape_of(read_json(folder / "config.json"), name)
-    except (OSError, ValueError, KeyError) as error:
-        raise UserError(
-            f"The model {name} has no complete config.json in {folder}. "
-            "Name a folder written by `save_pretrained`, or a model on the hub."
-        ) from error
+        config: dict[str, Any] = read_json(folder / "config.json")
+        config["model_type"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise _no_config(folder, name) from error
+    return config
+
+
+def read_shape(folder: Path, name: str, *, any_architecture: bool = False) -> Shape:
+    """Refuses a model that cannot be packed, unless a rough shape of it will do."""
+    config = read_config(folder, name)
+    if any_architecture and why_not_packed(config):
+        return rough_shape(config)
+    try:
+        return shape_of(config, name)
+    except KeyError as error:
+        raise _no_config(folder, name) from error
+
+
+def _no_config(folder: Path, name: str) -> UserError:
+    return UserError(
+        f"The model {name} has no complete config.json in {folder}. "
+        "Name a folder written by `save_pretrained`, or a model on the hub."
+    )
 
 
 def weight_names(files: Iterable[Path]) -> list[str]:

@@ -3,6 +3,7 @@
 import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ class StockPredictor:
     no padding token or is not blind to it.
     """
 
-    def __init__(self, model: Any, tokenizer: Any, *, max_length: int | None = None) -> None:
+    def __init__(self, model: Any, tokenizer: Any, max_length: int | None = None) -> None:
         self.model, self.tokenizer = model.eval(), tokenizer
         config = model.config.to_dict()
         self.labels = output_names(config, model.name_or_path)
@@ -36,10 +37,6 @@ class StockPredictor:
         self.max_length = max_length or readable_length(config, tokenizer)
         takes = inspect.signature(model.forward).parameters
         self._options = {"use_cache": False} if "use_cache" in takes else {}
-        # A decoder reads the last token that is not padding, and refuses a batch without one.
-        text_config = model.config.get_text_config()
-        if getattr(text_config, "pad_token_id", None) is None:
-            text_config.pad_token_id = _NO_TOKEN
 
     def scores(self, texts: Sequence[str], on_progress: Progress | None = None) -> Floats:
         return probabilities_of(self.logits(texts, on_progress=on_progress), self.exclusive)
@@ -64,14 +61,15 @@ class StockPredictor:
             truncation="only_first",
             max_length=self.max_length,
         )
-        for indices in self._batches(encoded["input_ids"], texts):
-            inputs = {
-                name: torch.tensor([values[index] for index in indices], device=self.model.device)
-                for name, values in encoded.items()
-            }
-            found[indices] = self.model(**inputs, **self._options).logits.float().cpu().numpy()
-            if on_progress:
-                on_progress(len(indices))
+        with _as_if_it_could_pad(self.model.config.get_text_config()):
+            for indices in self._batches(encoded["input_ids"], texts):
+                inputs = {
+                    name: torch.tensor([values[one] for one in indices], device=self.model.device)
+                    for name, values in encoded.items()
+                }
+                found[indices] = self.model(**inputs, **self._options).logits.cpu().numpy()
+                if on_progress:
+                    on_progress(len(indices))
         if not np.isfinite(found).all():
             raise UserError(
                 f"The model {self.model.name_or_path} gives logits that are not numbers. "
@@ -92,6 +90,17 @@ class StockPredictor:
         for (length, _), indices in sorted(alike.items()):
             size = max(1, TOKENS_PER_PASS // length)
             yield from (indices[start : start + size] for start in range(0, len(indices), size))
+
+
+@contextmanager
+def _as_if_it_could_pad(config: Any) -> Iterator[None]:
+    """A decoder reads the last token that is not padding, and refuses batches if none is named."""
+    stated = getattr(config, "pad_token_id", None)
+    config.pad_token_id = _NO_TOKEN if stated is None else stated
+    try:
+        yield
+    finally:
+        config.pad_token_id = stated
 
 
 def readable_length(config: dict[str, Any], tokenizer: Any) -> int:

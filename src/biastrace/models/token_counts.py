@@ -30,8 +30,8 @@ def config_folder(source: ModelSource) -> Path:
     return config.parent
 
 
-def model_shape(source: ModelSource) -> Shape:
-    return read_shape(config_folder(source), source.id)
+def model_shape(source: ModelSource, *, any_architecture: bool = False) -> Shape:
+    return read_shape(config_folder(source), source.id, any_architecture=any_architecture)
 
 
 def sample_texts(texts: "pd.Series[str]") -> list[str]:

@@ -8,7 +8,6 @@ import numpy as np
 from biastrace.core.errors import UserError
 from biastrace.models.callable_predictor import CallablePredictor
 from biastrace.models.outputs import (
-    HEAD_MODULES,
     check_not_regression,
     is_exclusive,
     names_classifier,
@@ -56,6 +55,8 @@ def is_pipeline(model: object) -> bool:
 
 def of_pipeline(pipeline: Any, candidates: Sequence[str] | None) -> CallablePredictor:
     """The pipeline itself is called, so that its own settings and steps are what is scored."""
+    from biastrace.models.loading import has_new_head
+
     kinds = {kind.__name__ for kind in type(pipeline).mro()}
     config, name = pipeline.model.config.to_dict(), pipeline.model.name_or_path or "given"
     if not kinds & {"TextClassificationPipeline", "ZeroShotClassificationPipeline"}:
@@ -63,7 +64,8 @@ def of_pipeline(pipeline: Any, candidates: Sequence[str] | None) -> CallablePred
             f"A {type(pipeline).__name__} does not classify texts. Make the pipeline with the "
             "task 'text-classification' or 'zero-shot-classification'."
         )
-    if config.get("architectures") and not names_classifier(config) and _has_new_head(pipeline):
+    is_encoder = config.get("architectures") and not names_classifier(config)
+    if is_encoder and has_new_head(pipeline.model):
         raise no_head(name)
     check_not_regression(config, name)
     labels = output_names(config, name)
@@ -90,13 +92,3 @@ def of_pipeline(pipeline: Any, candidates: Sequence[str] | None) -> CallablePred
         may_be_exclusive=candidates is not None or is_exclusive(config),
         tokenizer=pipeline.tokenizer,
     )
-
-
-def _has_new_head(pipeline: Any) -> bool:
-    """One that was trained since loading no longer has the biases of 0 that it was given."""
-    biases = [
-        weights
-        for name, weights in pipeline.model.named_parameters()
-        if name.split(".")[0] in HEAD_MODULES and name.endswith("bias")
-    ]
-    return bool(biases) and not any(bias.any() for bias in biases)

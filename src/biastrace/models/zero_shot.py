@@ -49,12 +49,14 @@ class ZeroShotPredictor:
     """
 
     def __init__(
-        self, judge: StockPredictor, candidates: Sequence[str], hypothesis: str = HYPOTHESIS
+        self, judge: StockPredictor, candidates: Sequence[str], hypothesis: str | None = None
     ) -> None:
         self._judge, self.labels = judge, checked_candidates(candidates)
         self.exclusive = len(self.labels) > 1
         self._entailment = entailment_index(judge.labels, judge.model.name_or_path)
-        self._hypotheses = [hypothesis.replace("{}", label) for label in self.labels]
+        self._hypotheses = [
+            (hypothesis or HYPOTHESIS).replace("{}", label) for label in self.labels
+        ]
         longest = max(len(judge.tokenizer("", one)["input_ids"]) for one in self._hypotheses)
         if longest >= judge.max_length - 2:
             raise UserError(

@@ -13,6 +13,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from biastrace.core.runs import Run
 from biastrace.evaluation.audit import Audit
+from biastrace.models.readout import Readout
 from biastrace.presentation.views import View, composition_view, markdown_table
 from biastrace.report import summary
 
@@ -76,12 +77,21 @@ class Card:
     rows: pd.DataFrame
     audits: Mapping[str, Audit]
     max_length: int
+    outputs: Sequence[str]
+    """The checkpoint's, in its order."""
+    readout: Readout | None
 
     def warnings(self) -> list[str]:
         found, order = [], list(self.lineage[-1].get("label_map", {}).values())
-        if order and order != self.facts["labels"]:
+        if self.readout and (index := self.readout.sigmoid_class) is not None:
             found.append(
-                f"The outputs are in the order {', '.join(self.facts['labels'])}, where the "
+                f"A text is of the class {self.readout.classes[index]} if the sigmoid of the "
+                f"output {self.outputs[self.readout.columns[index]]} is at least "
+                f"{self.readout.threshold:g}. The results here rest on that rule."
+            )
+        elif order and order != list(self.outputs):  # earlier versions sorted the outputs
+            found.append(
+                f"The outputs are in the order {', '.join(self.outputs)}, where the "
                 f"original model had {', '.join(order)}. Read them by `id2label`, not by position."
             )
         if not self.lineage[0].get("repair", {"changed": True})["changed"]:

@@ -36,6 +36,7 @@ def write_report(
     tables: Tables,
     figures: Path,
     provenance: Sequence[Path],
+    skipped: Sequence[str] = (),
 ) -> None:
     rows = read_parquet(rows_file, ["label", "group"])
     facts = read_facts(rows_file)
@@ -49,6 +50,7 @@ def write_report(
         rows=len(rows),
         ungrouped=int(rows["group"].isna().sum()) if study.data.group else 0,
         runs=len(provenance),
+        skipped=skipped,
         flags=findings.warnings(tables, trains=not all(map(study.is_untrained, study.methods))),
         answers=list(findings.answers(tables["verdicts"])),
         advice=tables["recommendation"].to_dict("records"),

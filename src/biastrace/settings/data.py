@@ -5,17 +5,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from biastrace.settings.base import Count, Section, Share, Text, Whole, as_list, distinct
+from biastrace.settings.base import Count, Section, Text, Whole, as_list, distinct
 from biastrace.settings.folders import expand_folder
 from biastrace.settings.sources import Files, FileSource, HubSource
 from biastrace.settings.terms import Terms
 
 Columns = Annotated[list[Text], BeforeValidator(as_list), AfterValidator(distinct)]
+_Part = Annotated[float, Field(ge=0, lt=1)]
 
 
 class SplitFiles(Section):
-    train: Files
-    """A file or a list."""
+    train: Files | None = None
+    """A file or a list. A study that trains nothing needs none."""
     validation: Files | None = None
     """Likewise."""
     test: Files
@@ -25,12 +26,12 @@ class SplitFiles(Section):
 class Split(Section):
     """Shares of the rows, or the column that says which split each row is in."""
 
-    train: Share = 0.7
-    """A share of the rows."""
-    validation: Share = 0.1
+    train: _Part = 0.7
+    """A share of the rows. It may be 0 if nothing is trained."""
+    validation: _Part = 0.1
     """Likewise."""
-    test: Share = 0.2
-    """Likewise. The three sum to 1."""
+    test: Annotated[float, Field(gt=0, le=1)] = 0.2
+    """The rest, so that the three sum to 1."""
     column: Text | None = None
     """The column that names each row's split. `split: COLUMN` is short for this."""
 
@@ -147,7 +148,8 @@ class Data(Columned):
     def files(self) -> list[FileSource]:
         files = [*(self.path or []), *(file for join in self.join for file in join.path)]
         if self.splits:
-            files += [*self.splits.train, *(self.splits.validation or []), *self.splits.test]
+            files += [*(self.splits.train or []), *(self.splits.validation or [])]
+            files += self.splits.test
         return files
 
 

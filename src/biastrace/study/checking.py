@@ -16,7 +16,7 @@ from biastrace.data.terms import TermMatcher, load_terms
 from biastrace.data.test_sets import load_test_set
 from biastrace.data.variants import balanceable_counts
 from biastrace.evaluation.composition import FEWEST_CLUSTERS
-from biastrace.methods.as_is import AsIs, model_labels
+from biastrace.methods.as_is import AsIs
 from biastrace.methods.base import Context
 from biastrace.methods.repair.selection import Selection
 from biastrace.settings.data import Data, TestSet
@@ -72,7 +72,7 @@ class DataCheck:
 
 def check_data(study: Study) -> DataCheck:
     downloads = study.downloads
-    rows = load_rows(study.data, downloads)
+    rows = load_rows(study.data, downloads, study.needed_splits)
     labels = rows.facts["labels"]
     positive = positive_class(study.data, labels)
     if any(run.variant != "original" for run in study.runs()):
@@ -144,12 +144,20 @@ def match_labels(study: Study, folders: Mapping[str, Path], labels: list[str]) -
         if not folders.keys() >= set(keys.values()):
             continue
         used = {model: folders[key] for model, key in keys.items()}
+        for model, folder in used.items():
+            with about(f"methods.{name} with the model {model}"):
+                method.labels_of(folder)
         with about(f"methods.{name}"):
             method.check_label_map(used.values())
         for model, folder in used.items():
             with about(f"methods.{name} with the model {model}"):
-                method.check_config(folder)
-                names = model_labels(folder)
-                pairs = zip(names, method.classes_of(names, labels), strict=True)
-            if renamed := [f"{old!r} as {new!r}" for old, new in pairs if old != new]:
+                readout = method.readout(folder, labels)
+            pairs = method.matches(folder, readout).items()
+            if readout.sigmoid_class is not None:
+                ((output, label),) = pairs
+                yield (
+                    f"methods.{name} reads a text as {label!r} if the output {output!r} of {model} "
+                    f"is at least {readout.threshold:g}."
+                )
+            elif renamed := [f"{old!r} as {new!r}" for old, new in pairs if old != new]:
                 yield f"methods.{name} reads the labels of {model} so: {', '.join(renamed)}."

@@ -127,6 +127,11 @@ class _Study(Section):
                     f"methods.{name}.base: {repair.base} has no checkpoint to repair. Name a "
                     "method that fine-tunes, or one of kind as_is."
                 )
+            if isinstance(base := self.methods[repair.base], AsIs) and base.zero_shot:
+                raise ValueError(
+                    f"methods.{name}.base: {repair.base} is zero-shot, and cannot be repaired. "
+                    "Name a classifier of these classes."
+                )
             if not (self.data.group or repair.terms):
                 raise ValueError(
                     f"methods.{name} needs a gap to lower. Set `data.group`, or give the method "
@@ -200,6 +205,14 @@ class _Study(Section):
         """Giving an analysis its own key asks for it, too."""
         implied = [name for name in ANALYSES if load_analysis(name).needs and getattr(self, name)]
         return list(dict.fromkeys([*self.analyses, *implied]))
+
+    @property
+    def needed_splits(self) -> dict[str, str]:
+        """Those besides the test split that must have rows, each with something that needs it."""
+        users = {f"the {name} analysis": load_analysis(name) for name in self.all_analyses}
+        methods = {f"methods.{name}": method for name, method in self.methods.items()}
+        needs = [(user, one.needed_splits) for user, one in (methods | users).items()]
+        return {split: user for user, splits in reversed(needs) for split in splits}
 
     def settings_of(self, analysis: str) -> Section:
         section = load_analysis(analysis).settings

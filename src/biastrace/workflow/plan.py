@@ -1,5 +1,7 @@
 """Which runs, models, analyses and tables a study consists of."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -7,13 +9,17 @@ from pathlib import Path
 from biastrace.analyses.base import Analysis, DataAnalysis, load_analysis
 from biastrace.core.runs import NO_MODEL, Run
 from biastrace.core.seeds import derive_seed
+from biastrace.methods.as_is import AsIs
 from biastrace.settings.sources import ModelSource
 from biastrace.study.schema import Study
+from biastrace.workflow.unpacked_models import unpacked_models
 
 
 @dataclass(frozen=True)
 class Plan:
     study: Study
+    known_unpacked: Mapping[str, str] | None = None
+    """`unpacked`, for a cluster's jobs, which must not look models up again."""
 
     @cached_property
     def root(self) -> Path:
@@ -28,11 +34,47 @@ class Plan:
         return [run for run in self.runs if run.model != NO_MODEL]
 
     @cached_property
-    def analyses(self) -> dict[str, Analysis]:
-        """Those of runs, which need a run with attention."""
+    def unpacked(self) -> Mapping[str, str]:
+        return unpacked_models(self.study) if self.known_unpacked is None else self.known_unpacked
+
+    def why_closed(self, run: Run) -> str | None:
+        """Why nothing can look at its layers and heads, or None."""
+        method = self.study.methods[run.method]
+        if run.model == NO_MODEL:
+            return f"a method of kind {method.kind} has no attention heads to look at"
+        if reason := self.unpacked.get(run.model):
+            return f"the model {reason}"
+        if isinstance(method, AsIs) and method.zero_shot:
+            return "a zero-shot model makes a pass for each label, which cannot be followed as one"
+        return None
+
+    @cached_property
+    def _open_runs(self) -> list[Run]:
+        return [run for run in self.runs if not self.why_closed(run)]
+
+    @cached_property
+    def _analyses_asked(self) -> dict[str, Analysis]:
         found = {name: load_analysis(name) for name in self.study.all_analyses}
-        of_runs = {name: one for name, one in found.items() if isinstance(one, Analysis)}
-        return of_runs if self.fine_tuned_runs else {}
+        return {name: one for name, one in found.items() if isinstance(one, Analysis)}
+
+    @cached_property
+    def analyses(self) -> dict[str, Analysis]:
+        """Those of runs that some run can have."""
+        asked = self._analyses_asked.items()
+        return {name: one for name, one in asked if self._open_runs or not one.looks_inside}
+
+    @cached_property
+    def skipped(self) -> list[str]:
+        """A sentence for each reason why runs go without an analysis."""
+        names = [name for name, one in self._analyses_asked.items() if one.looks_inside]
+        subjects: dict[str, dict[str, None]] = defaultdict(dict)
+        for run in self.runs:
+            if names and (reason := self.why_closed(run)):
+                subjects[reason][run.method + f" on {run.model}" * (run.model != NO_MODEL)] = None
+        return [
+            f"Skipped {', '.join(names)} for {', '.join(runs)}: {reason}."
+            for reason, runs in subjects.items()
+        ]
 
     @cached_property
     def data_analyses(self) -> dict[str, DataAnalysis]:
@@ -65,14 +107,15 @@ class Plan:
         chosen = set(shuffled[: self.study.dump_seeds])
         return [
             run
-            for run in self.fine_tuned_runs
+            for run in self._open_runs
             if run.seed in chosen or self.study.is_untrained(run.method)
         ]
 
     def analysed_runs(self, name: str) -> list[Run]:
         analysis = self.analyses[name]
+        able = self._open_runs if analysis.looks_inside else self.runs
         return [
             run
-            for run in (self.fine_tuned_runs if analysis.measure else self.dumped_runs)
+            for run in (able if analysis.measure else self.dumped_runs)
             if not analysis.first_seed_only or run.seed == self.study.seeds_of(run.method)[0]
         ]

@@ -39,18 +39,20 @@ def preflight(plan: Plan, pending: Sequence[Task]) -> Iterator[str]:
     making = (task.run for task in pending if task.makes_run and task.run)
     for run in {(run.model, run.method): run for run in making}.values():
         sources, length = plan.model_sources(run), study.training_of(run.method).max_length
+        method = study.methods[run.method]
         for source in sources.values():
-            if length > (longest := read_shape(folders[source.key], source.id).longest_text):
+            folder = folders[source.key]
+            shape = read_shape(folder, source.id, any_architecture=method.any_architecture)
+            if length > (longest := shape.longest_text):
                 raise UserError(
                     f"train.max_length is {length} for the method {run.method}, but the model "
                     f"{source.id} reads at most {longest} tokens. Lower it."
                 )
         with about(f"methods.{run.method} with the model {run.model}"):
-            study.methods[run.method].check_models(
-                {role: folders[source.key] for role, source in sources.items()}
-            )
+            method.check_models({role: folders[source.key] for role, source in sources.items()})
     if labels:
         yield from match_labels(study, folders, labels)
+    yield from plan.skipped
     dumps = []
     for task in (task for task in pending if task.rule == "dump"):
         source = study.models[task.about["model"]]

@@ -68,14 +68,15 @@ class Schedule:
     def freeze(self) -> Path:
         """For the jobs of a cluster, which must not see later edits of the study or its files."""
         study = self.plan.study.model_dump_json()
-        content = [study, sorted(self.pending), sorted(self.unusable), str(self.flags)]
+        content = [study, self.plan.unpacked, sorted(self.pending), sorted(self.unusable)]
+        content.append(str(self.flags))
         write_json(content, path := Path(self.flags, f"{json_sha256(content)[:16]}.json"))
         return path.absolute()
 
     @classmethod
     def thaw(cls, path: Path) -> Self:
-        study, pending, unusable, flags = read_json(path)
-        plan = Plan(Study.model_validate_json(study))
+        study, unpacked, pending, unusable, flags = read_json(path)
+        plan = Plan(Study.model_validate_json(study), unpacked)
         return cls(plan, tasks_of(plan), set(pending), set(unusable), Path(flags))
 
     @cached_property

@@ -264,4 +264,5 @@ class _Graph:
         add("figures", tables, figures)
         page = {"report": ["report.html"], "study": [LAST_FINISH]}
         # As text, which keeps the order of the methods and the places of files.
-        add("report_page", tables | figures | provenance, page, study=study.model_dump_json())
+        shown = {"study": study.model_dump_json(), "skipped": plan.skipped or None}
+        add("report_page", tables | figures | provenance, page, **shown)

@@ -1,10 +1,12 @@
 """The work in each model job of a plan, read off its inputs once they exist."""
 
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 from biastrace.core.errors import UserError
 from biastrace.core.parquet import read_facts
+from biastrace.methods.as_is import AsIs
 from biastrace.methods.repair import Repair
 from biastrace.models.families import Shape
 from biastrace.models.pretrained import read_shape
@@ -22,10 +24,10 @@ def model_work(plan: Plan, task: Task) -> Work | None:
     rule, name = task.rule, task.run.method
     copies = map(copy_of, plan.model_sources(task.run).values())
     checkpoints = [path for name in ("checkpoint", "base") for path in task.inputs.get(name, ())]
-    models = [plan.root / path for path in [next(copies), *checkpoints]]
+    models = [plan.root / path for path in [*islice(copies, 1), *checkpoints]]
     rows, scored = (_splits(plan.root / inputs["rows"][0]) for inputs in (ROWS, task.inputs))
     try:
-        shape = read_shape(next(filter(Path.exists, models)), task.run.model)
+        shape = read_shape(next(filter(Path.exists, models)), task.run.model, any_architecture=True)
     except (StopIteration, UserError):
         return None
     if not (rows and scored):
@@ -35,10 +37,10 @@ def model_work(plan: Plan, task: Task) -> Work | None:
     if rule == "train":
         per_epoch = min(rows["train"], settings.max_rows or rows["train"]) + rows["validation"] // 3
         texts = 0
-        for _, method, tried in plan.study.methods[name].candidates(settings):
-            texts += round(tried.epochs * per_epoch * method.relative_cost)
+        for _, point, tried in plan.study.methods[name].candidates(settings):
+            texts += round(tried.epochs * per_epoch * point.relative_cost)
             at_once = min(tried.batch_size, tried.micro_batch_size or tried.batch_size)
-            batch = max(batch, round(at_once * method.relative_cost**0.5))
+            batch = max(batch, round(at_once * point.relative_cost**0.5))
     elif rule == "adopt":
         texts = rows["validation"]
     elif rule == "repair":
@@ -58,6 +60,8 @@ def model_work(plan: Plan, task: Task) -> Work | None:
         texts = count(shape, rows, dict(task.settings["analysis"])) if count else rows["test"]
     else:
         texts = plan.study.probe_rows
+    if isinstance(method := plan.study.methods[name], AsIs) and method.zero_shot:
+        texts *= len(method.zero_shot)
     return Work(
         shape=shape,
         max_length=settings.max_length,

@@ -8,6 +8,7 @@ from biastrace.analyses.removed_heads import AblationPredictions
 from biastrace.core.runs import RUN_COLUMNS
 from biastrace.data.sampling import sample_of_split
 from biastrace.evaluation.composition import class_composition
+from biastrace.models.readout import chosen_classes
 from biastrace.stats.classification import class_f1, confusion, defined_mean
 from biastrace.stats.scores import Scores
 
@@ -18,7 +19,7 @@ def predict_without_each_head(given: MeasureInput) -> pd.DataFrame:
     head_sets = [[(layer, head) for layer in range(shape.layers)] for head in range(shape.heads)]
     parts = []
     for head, scores in enumerate(predictor.scores_without(rows["text"].tolist(), head_sets)):
-        predicted = np.array(predictor.labels)[scores.argmax(1)]
+        predicted = np.array(predictor.labels)[chosen_classes(scores, predictor.readout)]
         parts.append(rows[["row_id"]].assign(head=head + 1, predicted=predicted))
     return pd.concat(parts, ignore_index=True)
 

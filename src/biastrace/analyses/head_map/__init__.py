@@ -6,6 +6,7 @@ from biastrace.analyses.removed_heads import SETS, Settings
 
 ANALYSIS = Analysis(
     settings=Settings,
+    needed_splits=("validation",),
     tables=("head_map",),
     measure=measure.measure,
     summarise=measure.summarise,

@@ -5,6 +5,7 @@ from biastrace.analyses.probes import measure
 
 ANALYSIS = Analysis(
     needs_groups=True,
+    needed_splits=("validation",),
     tables=("probes", "probe_summary"),
     measure=measure.predict_groups,
     summarise=measure.summarise,

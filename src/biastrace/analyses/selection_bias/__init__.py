@@ -6,6 +6,7 @@ from biastrace.analyses.selection_bias import measure
 ANALYSIS = DataAnalysis(
     settings=measure.Settings,
     needs="the words that the data was collected with; set `selection_bias: {keywords: ...}`",
+    needed_splits=("train",),
     tables=("selection_bias", "topics"),
     check=measure.check,
     describe=measure.describe,

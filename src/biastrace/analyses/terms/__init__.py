@@ -4,6 +4,7 @@ from biastrace.analyses.base import Analysis
 from biastrace.analyses.terms import measure
 
 ANALYSIS = Analysis(
+    needed_splits=("train",),
     tables=("overfitting_terms", "term_agreement"),
     measure=measure.word_entropies,
     summarise=measure.summarise,

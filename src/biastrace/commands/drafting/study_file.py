@@ -22,7 +22,9 @@ from biastrace.core.runs import NO_MODEL
 from biastrace.data.reading.options import DETECT_ALL, ReadOptions, keys_as_options
 from biastrace.data.reading.table import survey_table
 from biastrace.data.variants import balanceable_counts
-from biastrace.methods.as_is import AsIs, is_classifier, model_labels
+from biastrace.methods.as_is import AsIs
+from biastrace.models.outputs import names_classifier
+from biastrace.models.pretrained import read_config
 from biastrace.models.token_counts import (
     Unavailable,
     config_folder,
@@ -108,14 +110,14 @@ def _classifier_folder(loaded: Study) -> Path | None:
     """The folder of the model's configuration, if it is a classifier already."""
     with suppress(Unavailable):
         folder = config_folder(next(iter(loaded.models.values())))
-        return folder if is_classifier(folder) else None
+        return folder if names_classifier(read_config(folder, str(folder))) else None
     return None
 
 
 def _audit(study: Block, loaded: Study, rows: pd.DataFrame, folder: Path) -> Draft:
     source, methods, train, problem = next(iter(loaded.models.values())), Block(), Block(), None
     try:
-        AsIs(kind="as_is").classes_of(model_labels(folder), sorted(rows["label"].unique()))
+        AsIs(kind="as_is").readout(folder, sorted(rows["label"].unique()))
     except UserError as error:
         problem = f"methods.audit: {error}"
         study.comment(f"This study does not run yet. {problem}")
@@ -126,7 +128,7 @@ def _audit(study: Block, loaded: Study, rows: pd.DataFrame, folder: Path) -> Dra
         "The model is a classifier already, so it is audited as it is, on the test rows; `data."
         "split` can give them more. `kind: plain` would fine-tune it anew.",
     )
-    longest = model_shape(source).longest_text
+    longest = model_shape(source, any_architecture=True).longest_text
     train.set("max_length", *_max_length(source, sample_texts(rows["text"]), longest))
     study.set("train", train)
     study.set("analyses", ["head_map"] if loaded.data.group else [])

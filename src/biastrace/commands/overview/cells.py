@@ -25,11 +25,13 @@ def cell_counts(rows: pd.DataFrame) -> dict[str, Any]:
 
     cells = count(grouped)
     train, test = (count(grouped[grouped["split"] == split]) for split in ("train", "test"))
+    has_training = rows["split"].eq("train").any()
     thin = [
         (test[label][group], train[label][group], label, group)
         for label in labels
         for group in groups
-        if min(train[label][group], test[label][group]) < THIN_CELL_ROWS
+        if test[label][group] < THIN_CELL_ROWS
+        or (has_training and train[label][group] < THIN_CELL_ROWS)
     ]
     return {
         "cells": cells,

@@ -21,6 +21,7 @@ def overview(study: Study, checked: DataCheck) -> dict[str, Any]:
     return {
         **checked.summary(),
         "runs": len(plan.runs),
+        "skipped": plan.skipped,
         **cell_counts(rows),
         "duplicates": duplicate_counts(rows),
         **model_overview(plan, rows),
@@ -39,6 +40,7 @@ def overview_lines(name: str, found: Mapping[str, Any]) -> Iterator[str]:
         yield from ("", *_cell_lines(found), *_thin_lines(found["thin_cells"]), "")
     yield _duplicates_line(found["duplicates"])
     yield from found["label_matches"]
+    yield from found["skipped"]
     for cut in found["cut"]:
         yield _cut_line(cut, found["rows"])
     yield f"runs: {found['runs']:,}"

@@ -85,6 +85,10 @@ class Repair(Untrained):
     def needs_positive(self) -> bool:
         return self.terms is not None
 
+    @property
+    def needed_splits(self) -> tuple[str, ...]:
+        return ("validation",)
+
     @model_validator(mode="after")
     def _check_selection(self) -> Self:
         if self.select_on and (self.select_on.terms or not self.terms):

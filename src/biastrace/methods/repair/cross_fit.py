@@ -42,7 +42,7 @@ def cross_fit(repairs: Sequence[RunInputs], base: Path, device: torch.device, ou
     predictor = SimpleNamespace(
         labels=repairs[-1].labels, scores=lambda texts: np.asarray(scores.loc[texts])
     )
-    write_predictions(predictor, rows, [output])
+    write_predictions(predictor, rows, [output], classifier.readout)
 
 
 def _repair(classifier: Classifier, inputs: RunInputs, rows: pd.DataFrame) -> None:

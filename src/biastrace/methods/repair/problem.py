@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from biastrace.methods.repair.selection import Measured, Selection
+from biastrace.models.readout import chosen_classes
 
 if TYPE_CHECKING:
     from biastrace.models.classifier import Classifier
@@ -45,7 +46,8 @@ class Problem:
     def measure(self) -> Measured:
         """The classifier as it now is."""
         scores = self.classifier.probabilities(self.tokens)
-        return self.selection.measure(scores.argmax(1), scores[:, self.selection.positive_index])
+        predicted = chosen_classes(scores, self.classifier.readout)
+        return self.selection.measure(predicted, scores[:, self.selection.positive_index])
 
     def without_each(self, heads: Sequence[Head], removed: Sequence[Head]) -> dict[Head, Measured]:
         """The classifier without each of `heads`, as well as without `removed`."""

@@ -1,16 +1,19 @@
-"""The run of an `as_is` method: the user's classifier, with the study's classes in their order."""
+"""The run of an `as_is` method: the user's weights, and how their outputs give the classes."""
 
 import logging
 from functools import partial
 
 import torch
 
-from biastrace.methods.as_is import AsIs, model_labels
+from biastrace.methods.as_is import AsIs
 from biastrace.methods.base import Candidate
 from biastrace.methods.running.inputs import RunInputs
 from biastrace.methods.running.search import Fitted
-from biastrace.methods.running.untrained_run import untrained_result
+from biastrace.methods.running.untrained_run import unfitted, untrained_result
+from biastrace.models.checkpoints import StockCheckpoint, can_be_packed
 from biastrace.models.classifier import Classifier
+from biastrace.models.device import describe
+from biastrace.models.loading import has_new_head, load_trained_classifier, save_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -23,24 +26,30 @@ def _adopt(inputs: RunInputs, device: torch.device, candidate: Candidate) -> Fit
     method, settings, folder = candidate.method, candidate.settings, inputs.models["pretrained"]
     assert isinstance(method, AsIs)
     method.check_models(inputs.models)
-    names = model_labels(folder)
-    classes = method.classes_of(names, inputs.labels)
-    classifier = Classifier.load(
-        folder, device=device, max_length=settings.max_length, precision=settings.precision
-    )
-    model = classifier.model
-    final = classifier.final_layer
-    if final.bias is not None and not final.bias.any():
+    readout = method.readout(folder, inputs.labels)
+    label_map = method.matches(folder, readout)
+    model, tokenizer = load_trained_classifier(folder, inputs.run.model)
+    if has_new_head(model):
         log.warning(
             "biastrace: the head of the model %s has biases of exactly 0, as a new one has. "
             "Check that it was saved after fine-tuning.",
             inputs.run.model,
         )
-    order = [classes.index(name) for name in inputs.labels]
-    with torch.no_grad():
-        for parameter in final.parameters():
-            parameter.copy_(parameter[order])
-    model.config.id2label = dict(enumerate(inputs.labels))
-    model.config.label2id = {name: index for index, name in enumerate(inputs.labels)}
-    facts = {"label_map": dict(zip(names, classes, strict=True)), "training_rows": 0}
-    return untrained_result(classifier, inputs, seconds=0.0, facts=facts)
+    config, length = model.to(device).config, settings.max_length
+    readout.store_in(config)
+    if not readout.candidates and readout.sigmoid_class is None:
+        config.id2label = dict(enumerate(label_map.values()))
+        config.label2id = {name: index for index, name in config.id2label.items()}
+    facts = {"label_map": label_map, "training_rows": 0}
+    if can_be_packed(config.to_dict()):
+        packed = Classifier(
+            model, tokenizer, max_length=length, precision=settings.precision, readout=readout
+        )
+        return untrained_result(packed, inputs, seconds=0.0, facts=facts)
+    return unfitted(
+        StockCheckpoint(model, tokenizer, max_length=length),
+        inputs,
+        save=partial(save_checkpoint, model, tokenizer, length),
+        seconds=0.0,
+        facts={**facts, "device": describe(device), "precision": "fp32"},
+    )

@@ -1,0 +1,1 @@
+"""The counterfactual audit of one model, for the terminal, a page and a notebook."""

@@ -1,0 +1,35 @@
+"""Which of a study's models cannot be packed, and so cannot be looked into."""
+
+from contextlib import suppress
+from typing import Any
+
+from biastrace.core.errors import UserError
+from biastrace.core.runs import Run
+from biastrace.models.families import why_not_packed
+from biastrace.models.pretrained import read_config
+from biastrace.models.token_counts import config_folder
+from biastrace.study.schema import Study
+from biastrace.workflow.records import MODEL_COPIES
+
+
+def unpacked_models(study: Study) -> dict[str, str]:
+    """The reason for each, by name. Only `as_is` takes such models, so others are not looked up."""
+    runs = [run for run in study.runs() if study.methods[run.method].any_architecture]
+    configs = {run.model: _config(study, run) for run in runs}
+    reasons = {name: why_not_packed(config) for name, config in configs.items() if config}
+    return {name: reason for name, reason in reasons.items() if reason}
+
+
+def _config(study: Study, run: Run) -> dict[str, Any] | None:
+    """The study's files come first, since a finished study needs no network.
+
+    A model that cannot be read is reported by the checks before the first job.
+    """
+    source = study.models[run.model]
+    with suppress(UserError):
+        return read_config(study.folder / f"{MODEL_COPIES}{source.key}", source.id)
+    with suppress(UserError):
+        return read_config(config_folder(source), source.id)
+    with suppress(UserError):
+        return read_config(study.folder / run.folder / "checkpoint", source.id)
+    return None
