@@ -1,18 +1,20 @@
-"""biastrace's measures for predictions from any system. docs/your-predictions.md has examples."""
+"""Audit a model, or score its predictions. See docs/audit.md and docs/your-predictions.md."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from biastrace.core.errors import UserError, suggest
+from biastrace.commands.audit.in_python import audit
+from biastrace.commands.given_columns import column_of, require_one_order
+from biastrace.core.errors import UserError
 from biastrace.evaluation.audit import Audit
 from biastrace.evaluation.outside_predictions import Request, audit_predictions
 from biastrace.evaluation.outside_rows import Predictions
 from biastrace.evaluation.repeats import ID_NAMES, TEXT_NAMES
+from biastrace.report.audit.result import ModelAudit
 
-__all__ = ["Audit", "UserError", "score"]
+__all__ = ["Audit", "ModelAudit", "UserError", "audit", "score"]
 
 
 def score(
@@ -42,13 +44,13 @@ def score(
         raise UserError("terms: give a list of terms, not one text.")
     given = {"label": label, "predicted": predicted, "scores": scores, "text": text}
     given |= {"cluster": cluster, "baseline": baseline}
-    _require_one_order([data, *given.values(), group])
+    require_one_order([data, *given.values(), group])
     columns = {
-        key: _column(data, column, key) for key, column in given.items() if column is not None
+        key: column_of(data, column, key) for key, column in given.items() if column is not None
     }
     if not columns:
         raise UserError("Give `label` and `predicted`, or `scores`.")
-    groups = [_column(data, column, "group") for column in _group_columns(data, group)]
+    groups = [column_of(data, column, "group") for column in _group_columns(data, group)]
     first, rows = next((key, values.index) for key, values in columns.items())
     for key, values in [*columns.items(), *(("group", column) for column in groups)]:
         if len(values) != len(rows):
@@ -74,38 +76,9 @@ def _linking_columns(data: Any, rows: int, used: set[str]) -> dict[str, "pd.Seri
     }
 
 
-def _require_one_order(given: list[Any]) -> None:
-    """Pairing by position and by index would differ, and neither is surely what is meant."""
-    indexes = [one.index for one in given if isinstance(one, pd.Series | pd.DataFrame)]
-    for index in indexes[1:]:
-        if not index.equals(indexes[0]) and set(index) == set(indexes[0]):
-            raise UserError(
-                "Two inputs have the same index in different orders. Align them, or pass "
-                "`.to_numpy()` to pair them by position."
-            )
-
-
 def _group_columns(data: pd.DataFrame | None, group: Any) -> list[Any]:
     if isinstance(group, pd.DataFrame):
         return [values for _, values in group.items()]
     if data is not None and isinstance(group, list | tuple) and len(group) != len(data):
         return list(group)
     return [] if group is None else [group]
-
-
-def _column(data: pd.DataFrame | None, given: Any, key: str) -> "pd.Series[str]":
-    if isinstance(given, str):
-        if data is None:
-            raise UserError(f"{key}={given!r} names a column, so pass the DataFrame too.")
-        if given not in data:
-            raise UserError(
-                f"{key}: there is no column {given!r}. {suggest(given, map(str, data))}"
-            )
-        given = data[given]
-    if isinstance(given, pd.Series):
-        return given.astype("str").where(given.notna()).reset_index(drop=True)
-    values = np.asarray(given, dtype=object)
-    if values.ndim != 1:
-        raise UserError(f"{key} must have one value a row, but has the shape {values.shape}.")
-    column = pd.Series(values)
-    return column.where(column.notna()).astype("str")

@@ -5,10 +5,12 @@ import json
 import shutil
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from biastrace.commands.audit.command import audit
+from biastrace.commands.options import Delimiter, Encoding, Member, Sheet, option
 from biastrace.commands.run import find_study, run_study
 from biastrace.core.errors import ERROR_PREFIX, UserError
 from biastrace.core.gate import EXIT_CODES
@@ -21,6 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(audit)
 
 
 @app.command(
@@ -32,28 +35,18 @@ def run(context: typer.Context) -> None:
     run_study(context.args)
 
 
-def _option(meaning: str, metavar: str = "COLUMN") -> Any:
-    return typer.Option(help=meaning, metavar=metavar, show_default=False)
-
-
-_Delimiter = Annotated[str | None, _option("What separates the columns.", "CHARACTER")]
-_Encoding = Annotated[str | None, _option("Such as cp1251.", "NAME")]
-_Member = Annotated[str | None, _option("The file in a zip.", "NAME")]
-_Sheet = Annotated[str | None, _option("The sheet of a workbook.", "NAME")]
-
-
 @app.command()
 def init(
     data: Annotated[
         list[Path], typer.Argument(help="A data file, a zip, a folder, or several files.")
     ],
-    text: Annotated[str | None, _option("The column of texts.")] = None,
-    label: Annotated[str | None, _option("The column of labels.")] = None,
+    text: Annotated[str | None, option("The column of texts.")] = None,
+    label: Annotated[str | None, option("The column of labels.")] = None,
     group: Annotated[
-        list[str] | None, _option("The column of groups. Repeat it for intersections.")
+        list[str] | None, option("The column of groups. Repeat it for intersections.")
     ] = None,
     model: Annotated[
-        str | None, _option("A hub name or a folder, in place of DistilBERT.", "MODEL")
+        str | None, option("A hub name or a folder, in place of DistilBERT.", "MODEL")
     ] = None,
     header: Annotated[
         bool | None,
@@ -61,10 +54,10 @@ def init(
             "--header/--no-header", help="Whether a row names the columns.", show_default=False
         ),
     ] = None,
-    delimiter: _Delimiter = None,
-    encoding: _Encoding = None,
-    member: _Member = None,
-    sheet: _Sheet = None,
+    delimiter: Delimiter = None,
+    encoding: Encoding = None,
+    member: Member = None,
+    sheet: Sheet = None,
 ) -> None:
     """Print a study file for a data file. What is not given is guessed, and said to be."""
     from biastrace.commands.drafting.data_section import Choices
@@ -122,32 +115,32 @@ def explain(
 @app.command()
 def score(
     file: Annotated[Path, typer.Argument(help="A table with one row for each prediction.")],
-    label: Annotated[str | None, _option("The column of true classes.")] = None,
-    predicted: Annotated[str | None, _option("The column of predicted classes.")] = None,
+    label: Annotated[str | None, option("The column of true classes.")] = None,
+    predicted: Annotated[str | None, option("The column of predicted classes.")] = None,
     group: Annotated[
-        list[str] | None, _option("The column of groups. Repeat it for intersections.")
+        list[str] | None, option("The column of groups. Repeat it for intersections.")
     ] = None,
-    positive: Annotated[str | None, _option("The class to be detected.", "CLASS")] = None,
-    score: Annotated[str | None, _option("The column of scores for that class.")] = None,
-    text: Annotated[str | None, _option("The column of texts.")] = None,
-    terms: Annotated[Path | None, _option("Identity terms, one a line.", "FILE")] = None,
+    positive: Annotated[str | None, option("The class to be detected.", "CLASS")] = None,
+    score: Annotated[str | None, option("The column of scores for that class.")] = None,
+    text: Annotated[str | None, option("The column of texts.")] = None,
+    terms: Annotated[Path | None, option("Identity terms, one a line.", "FILE")] = None,
     threshold: Annotated[
-        float | None, _option("Scores at or above it predict the positive class.", "NUMBER")
+        float | None, option("Scores at or above it predict the positive class.", "NUMBER")
     ] = None,
     cluster: Annotated[
-        str | None, _option("Rows with the same value here are not independent.")
+        str | None, option("Rows with the same value here are not independent.")
     ] = None,
-    baseline: Annotated[str | None, _option("Another model's predictions.")] = None,
+    baseline: Annotated[str | None, option("Another model's predictions.")] = None,
     limit: Annotated[
         float | None,
-        _option("Exit with 3 if the gap in recall is above it, or 4 if undecided.", "NUMBER"),
+        option("Exit with 3 if the gap in recall is above it, or 4 if undecided.", "NUMBER"),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     header: Annotated[bool, typer.Option(help="Without one, the columns are 1, 2, ...")] = True,
-    delimiter: _Delimiter = None,
-    encoding: _Encoding = None,
-    member: _Member = None,
-    sheet: _Sheet = None,
+    delimiter: Delimiter = None,
+    encoding: Encoding = None,
+    member: Member = None,
+    sheet: Sheet = None,
 ) -> None:
     """Give metrics, intervals and a verdict for predictions made elsewhere."""
     if label is None and not (group and (score or predicted)):

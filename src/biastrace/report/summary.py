@@ -53,26 +53,30 @@ def on_one_line(view: View) -> View:
 
     def cell(text: str, column: int) -> str:
         if column < view.text_columns:
-            return _printable(text)
+            return printable(text)
         return text.replace("\n", " (") + ")" * ("\n" in text)
 
     rows = [[cell(text, column) for column, text in enumerate(row)] for row in view.rows]
     return view._replace(rows=rows)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
 def terminal_lines(audit: Audit) -> Iterator[str]:
     gate = [audit.gate_details["sentence"]] if audit.gate else []
     for sentence in [*gate, *findings(audit), *audit.notes]:
-        yield textwrap.fill(_printable(sentence), 100) + "\n"
+        yield textwrap.fill(printable(sentence), 100) + "\n"
     for view in views(audit):
-        rows = [view.header, *on_one_line(view).rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        yield view.title
-        for row in rows:
-            yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
-        yield ""
+        yield from table_lines(view)
     yield "In brackets: the 95% interval."
+
+
+def table_lines(view: View) -> Iterator[str]:
+    rows = [view.header, *on_one_line(view).rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    yield view.title
+    for row in rows:
+        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
+    yield ""

@@ -1,6 +1,8 @@
 """A frame is a text with a slot. Filling it keeps capitals and English articles right."""
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -12,6 +14,7 @@ Case = Literal["as_given", "capital", "upper", "lower"]
 SLOT = "{term}"
 _SLOTS = re.compile(r"\{\s*(term|Term|TERM)\s*\}")
 _CASES: dict[str, Case] = {"term": "as_given", "Term": "capital", "TERM": "upper"}
+_TEMPLATE_LENGTHS = range(4, 40)
 _ARTICLE = re.compile(r"(?<![\w'’/-])(an?)(\s+[\"“'‘]?)\Z", re.IGNORECASE)
 
 
@@ -82,6 +85,17 @@ def wording_of(parts: tuple[str, ...]) -> str:
         for part in parts
     )
     return f" {SLOT} ".join(map(" ".join, words)).strip()
+
+
+def near_copies(frames: Sequence[Frame]) -> int:
+    """How many differ in just one word from a frame of another pattern."""
+    alike = defaultdict(list)
+    for index, frame in enumerate(frames):
+        words = wording_of(frame.parts).split()
+        for place in range(len(words) if len(words) in _TEMPLATE_LENGTHS else 0):
+            alike[(*words[:place], None, *words[place + 1 :])].append(index)
+    mixed = (group for group in alike.values() if len({frames[i].pattern for i in group}) > 1)
+    return len({index for group in mixed for index in group})
 
 
 def _in_case(term: str, case: Case) -> str:

@@ -8,7 +8,7 @@ from biastrace.core.errors import UserError, listing
 from biastrace.data.counterfactual.axes import ORDINARY, Axis
 from biastrace.data.counterfactual.built_in import built_in_axes, built_in_frames, ordinary_words
 from biastrace.data.counterfactual.english import looks_english
-from biastrace.data.counterfactual.frames import Frame
+from biastrace.data.counterfactual.frames import Frame, near_copies
 from biastrace.data.counterfactual.user_texts import (
     MOST_TEXTS,
     Mentions,
@@ -87,10 +87,16 @@ def build_suite(
             f"Your frames were not filled with {listing(unframed)}, whose terms have another "
             "form. Name such an axis alone, or give frames of its `form`."
         )
-    if data is None:
-        return Suite(blocks=tuple(blocks), notes=tuple(notes))
-    mentions = find_mentions(data.texts, axes)
-    blocks += _data_blocks(data, axes, mentions, notes, english=terms is None)
+    mentions = {}
+    if data is not None:
+        mentions = find_mentions(data.texts, axes)
+        blocks += _data_blocks(data, axes, mentions, notes, english=terms is None)
+    if any(near_copies(block.frames) > len(block.frames) / 2 for block in blocks):
+        notes.append(
+            "Most of your frames differ from another in one word. They count as independent, so "
+            "the intervals may be too narrow. In a table of frames, give those that were made "
+            "from one sentence the same `pattern`."
+        )
     return Suite(blocks=tuple(blocks), data=data, mentions=mentions, notes=tuple(notes))
 
 

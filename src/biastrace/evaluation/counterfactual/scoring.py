@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from biastrace.data.counterfactual.suite import Block, Suite
 from biastrace.data.labels import find_class
 from biastrace.data.spelling import match_key
 from biastrace.models.predictions import Predictor, Progress
 from biastrace.stats.classification import Codes, Floats
-from biastrace.stats.shift import frame_shifts
+from biastrace.stats.shift import frame_gaps, frame_shifts
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,29 @@ class ScoredBlock:
     def shifts(self) -> Floats:
         """[frame, term, output]: each score minus its frame's median over the axis."""
         return frame_shifts(self.scores)
+
+    @cached_property
+    def gaps(self) -> Floats:
+        """[frame, term, output]: each score minus that of the unmarked terms, or NaN."""
+        return frame_gaps(self.scores, np.isin(self.block.axis.terms, self.block.axis.unmarked))
+
+    @cached_property
+    def axis_shifts(self) -> Floats | None:
+        """[frame, 1, output]: the median term minus the median ordinary word.
+
+        Names have none, since no ordinary word is a name.
+        """
+        if not self.block.ordinary or self.block.axis.form == "name":
+            return None
+        medians = [np.median(one, axis=1, keepdims=True) for one in (self.scores, self.ordinary)]
+        return np.asarray(medians[0] - medians[1])
+
+    @cached_property
+    def kinds(self) -> dict[str, NDArray[np.bool_]]:
+        """For each kind, which frames are of it."""
+        kinds = [frame.kind for frame in self.block.frames]
+        names = dict.fromkeys(filter(None, kinds))
+        return {name: np.array([kind == name for kind in kinds]) for name in names}
 
     @cached_property
     def clusters(self) -> Codes:
@@ -55,6 +79,12 @@ class ScoredSuite:
     def free_outputs(self) -> tuple[int, ...]:
         """Without the first of a softmax's two outputs, which only mirrors the second."""
         return self.outputs[-1:] if self.exclusive and len(self.labels) == 2 else self.outputs
+
+    @property
+    def score_range(self) -> float:
+        """The widest that an output of interest spreads, over all frames and terms."""
+        scores = np.concatenate([one.scores.reshape(-1, len(self.labels)) for one in self.blocks])
+        return float(np.ptp(scores[:, self.outputs], axis=0).max())
 
 
 def texts_to_score(suite: Suite) -> list[str]:

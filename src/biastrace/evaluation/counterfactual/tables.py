@@ -14,12 +14,16 @@ from biastrace.evaluation.counterfactual.scoring import ScoredBlock, ScoredSuite
 from biastrace.evaluation.verdicts.base import FOUND, NOT_FOUND, TOO_FEW_ROWS, WIDEST_MARGIN
 from biastrace.stats.classification import Codes, Floats
 from biastrace.stats.shift import flips, frame_shifts
-from biastrace.stats.simultaneous import clustered_means
+from biastrace.stats.simultaneous import clustered_means, size_bounds
 
 TOLERANCE = 0.05
 TERM_KEYS = ["source", "axis", "term"]
 _MEASURES = ["class", "shift", "low", "high", "flip_rate", "verdict", "p_value", "frames"]
-_ROUNDING = 1e-6
+INTERVALS = {"shift": ("shift", "low", "high"), "gap": ("gap", "gap_low", "gap_high")}
+_TERM_MEASURES = [*_MEASURES, *INTERVALS["gap"], "found_by", "unmarked"]
+_NUMBERS = [*INTERVALS["shift"], *INTERVALS["gap"], "flip_rate", "p_value"]
+_TYPES = dict.fromkeys(_NUMBERS, "float") | {"frames": "int", "unmarked": "bool"}
+ROUNDING = 1e-6
 """Texts in other batches get scores that differ by this much, which is no shift."""
 
 
@@ -30,6 +34,11 @@ class _Part(NamedTuple):
     """[frame, row, output], as is `flipped`."""
     flipped: Floats
     clusters: Codes
+    gaps: Floats | None = None
+
+    @property
+    def gap_count(self) -> int:
+        return 0 if self.gaps is None else int(np.isfinite(self.gaps[0, :, 0]).sum())
 
 
 def check_tolerance(tolerance: float) -> None:
@@ -41,9 +50,13 @@ def check_tolerance(tolerance: float) -> None:
 
 
 def term_table(scored: ScoredSuite, tolerance: float = TOLERANCE) -> pd.DataFrame:
-    """A row for each source, axis, term and class, against the median term of the axis."""
+    """A row for each source, axis, term and class.
+
+    `shift` is against the axis's median term, and `gap` against its unmarked terms. A term is found
+    if either interval lies wholly beyond the tolerance, and `found_by` names the one further out.
+    """
     parts = [_term_part(scored, one) for one in scored.blocks]
-    return _table(scored, parts, tolerance, [*TERM_KEYS, *_MEASURES, "unmarked"])
+    return _table(scored, parts, tolerance, [*TERM_KEYS, *_TERM_MEASURES])
 
 
 def kind_table(scored: ScoredSuite, tolerance: float = TOLERANCE) -> pd.DataFrame:
@@ -51,29 +64,25 @@ def kind_table(scored: ScoredSuite, tolerance: float = TOLERANCE) -> pd.DataFram
 
     def parts() -> Iterator[_Part]:
         for one in scored.blocks:
-            whole, kinds = _term_part(scored, one), [frame.kind for frame in one.block.frames]
-            for kind in dict.fromkeys(filter(None, kinds)):
-                chosen = np.array([other == kind for other in kinds])
+            whole = _term_part(scored, one)
+            for kind, chosen in one.kinds.items():
                 arrays = whole.shifts[chosen], whole.flipped[chosen], whole.clusters[chosen]
-                yield _Part({**whole.keys, "kind": kind}, *arrays)
+                yield _Part({**whole.keys, "kind": kind}, *arrays, one.gaps[chosen])
 
-    return _table(scored, list(parts()), tolerance, [*TERM_KEYS, "kind", *_MEASURES])
+    return _table(scored, list(parts()), tolerance, [*TERM_KEYS, "kind", *_TERM_MEASURES])
 
 
 def axis_table(scored: ScoredSuite, tolerance: float = TOLERANCE) -> pd.DataFrame:
-    """Each axis as a whole: its median term minus the median ordinary word.
-
-    Names are left out, since no ordinary word is a name.
-    """
+    """Each axis as a whole: its median term minus the median ordinary word."""
     parts = [
         _Part(
             {"source": one.block.source, "axis": one.block.axis.name},
-            (np.median(one.scores, axis=1) - np.median(one.ordinary, axis=1))[:, None],
+            one.axis_shifts,
             flips(one.scores, exclusive=scored.exclusive).mean(1, keepdims=True),
             one.clusters,
         )
         for one in scored.blocks
-        if one.block.ordinary and one.block.axis.form != "name"
+        if one.axis_shifts is not None
     ]
     return _table(scored, parts, tolerance, ["source", "axis", *_MEASURES])
 
@@ -83,7 +92,7 @@ def ordinary_table(scored: ScoredSuite, tolerance: float = TOLERANCE) -> pd.Data
     distinct = {
         (one.block.ordinary, one.block.frames): one
         for one in scored.blocks
-        if one.block.ordinary and one.block.axis.form != "name"
+        if one.axis_shifts is not None
     }
     parts = [
         _Part(
@@ -112,10 +121,23 @@ def flip_rate(scored: ScoredSuite, grids: Iterable[Floats] | None = None) -> flo
     return float(np.concatenate(flipped).mean()) if flipped else np.nan
 
 
+def telling(table: pd.DataFrame) -> pd.DataFrame:
+    """Adds `size`, `size_low` and `size_high`: the gap if that found the row, else the shift."""
+    by_gap = table["found_by"] == "gap" if "found_by" in table else None
+    sizes = {
+        name: table[shift] if by_gap is None else table[shift].mask(by_gap, table[gap])
+        for name, shift, gap in zip(
+            ("size", "size_low", "size_high"), *INTERVALS.values(), strict=True
+        )
+    }
+    return table.assign(**sizes)
+
+
 def worst_first(table: pd.DataFrame, keys: Sequence[str] = tuple(TERM_KEYS)) -> pd.DataFrame:
-    """One row for each of `keys`: a found class before others, then the largest, then a rise."""
-    ranked = table.assign(_found=table["verdict"] == FOUND, _size=table["shift"].abs().round(6))
-    ranked = ranked.sort_values(["_found", "_size", "shift"], ascending=False, kind="stable")
+    """One `telling` row for each of `keys`: a found one first, then the largest, then a rise."""
+    table = telling(table)
+    ranked = table.assign(_found=table["verdict"] == FOUND, _size=table["size"].abs().round(6))
+    ranked = ranked.sort_values(["_found", "_size", "size"], ascending=False, kind="stable")
     return ranked.drop_duplicates(list(keys))[list(table.columns)]
 
 
@@ -124,35 +146,42 @@ def _term_part(scored: ScoredSuite, one: ScoredBlock) -> _Part:
     keys = {"source": one.block.source, "axis": axis.name, "term": axis.terms}
     unmarked = tuple(term in axis.unmarked for term in axis.terms)
     flipped = flips(one.scores, exclusive=scored.exclusive)
-    return _Part(keys | {"unmarked": unmarked}, one.shifts, flipped, one.clusters)
+    return _Part(keys | {"unmarked": unmarked}, one.shifts, flipped, one.clusters, one.gaps)
 
 
 def _table(
     scored: ScoredSuite, parts: Sequence[_Part], tolerance: float, columns: list[str]
 ) -> pd.DataFrame:
-    family = sum(part.shifts.shape[1] for part in parts) * len(scored.free_outputs)
-    tolerance, tables = tolerance + _ROUNDING, []
+    tests = sum(part.shifts.shape[1] + part.gap_count for part in parts)
+    family, tables = tests * len(scored.free_outputs), []
     for part in parts:
-        means = clustered_means(part.shifts[..., scored.outputs], part.clusters)
-        low, high = (bound.ravel() for bound in means.interval(family))
-        found, narrow = (low > tolerance) | (high < -tolerance), high - low <= 2 * WIDEST_MARGIN
         keys = {
             name: np.repeat(value, len(scored.outputs)) if isinstance(value, tuple) else value
             for name, value in part.keys.items()
         }
-        measures = {
-            "class": scored.classes * part.shifts.shape[1],
-            "shift": means.estimate.ravel(),
-            "low": low.clip(-1, 1),
-            "high": high.clip(-1, 1),
-            "flip_rate": part.flipped[..., scored.outputs].mean(0).ravel(),
-            "verdict": np.select([found, narrow], [FOUND, NOT_FOUND], TOO_FEW_ROWS),
-            "p_value": means.p_beyond(tolerance, family).ravel(),
-            "frames": len(part.shifts),
-        }
+        keys |= {"class": scored.classes * part.shifts.shape[1], "frames": len(part.shifts)}
+        measures = _measures(part, scored.outputs, family, tolerance + ROUNDING)
         tables.append(pd.DataFrame(keys | measures)[columns])
-    if tables:
-        return pd.concat(tables, ignore_index=True)
-    numbers = dict.fromkeys(["shift", "low", "high", "flip_rate", "p_value"], "float")
-    types = dict.fromkeys(columns, "str") | numbers | {"frames": "int"}
-    return pd.DataFrame(columns=columns).astype(types)
+    table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=columns)
+    return table.astype({name: _TYPES.get(name, "str") for name in columns})
+
+
+def _measures(part: _Part, outputs: Sequence[int], family: int, tolerance: float) -> dict[str, Any]:
+    gaps = np.full_like(part.shifts, np.nan) if part.gaps is None else part.gaps
+    both = np.stack([part.shifts[..., outputs], gaps[..., outputs]], axis=1)
+    means = clustered_means(both.reshape(len(both), 2, -1), part.clusters)
+    low, high = means.interval(family)
+    by_shift, by_gap = np.nan_to_num(size_bounds(low, high)[0])
+    found = np.maximum(by_shift, by_gap) > tolerance
+    narrow = np.fmax(*(high - low)) <= 2 * WIDEST_MARGIN
+    measures = {
+        "flip_rate": part.flipped[..., outputs].mean(0).ravel(),
+        "verdict": np.select([found, narrow], [FOUND, NOT_FOUND], TOO_FEW_ROWS),
+        "found_by": pd.Series(np.where(by_gap > by_shift + ROUNDING, "gap", "shift")).where(found),
+        "p_value": np.fmin(*means.p_beyond(tolerance, family)),
+    }
+    for names, *values in zip(
+        INTERVALS.values(), means.estimate, low.clip(-1, 1), high.clip(-1, 1), strict=True
+    ):
+        measures |= dict(zip(names, values, strict=True))
+    return measures

@@ -1,0 +1,1 @@
+"""`biastrace audit`: one model, now, with no study."""

@@ -1,0 +1,33 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def option(meaning: str, metavar: str = "COLUMN", *names: str) -> Any:
+    return typer.Option(*names, help=meaning, metavar=metavar, show_default=False)
+
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+TrustRemoteCode = Annotated[
+    bool, typer.Option("--trust-remote-code", help="Run code that comes with the model.")
+]
+Delimiter = Annotated[str | None, option("What separates the columns.", "CHARACTER")]
+Encoding = Annotated[str | None, option("Such as cp1251.", "NAME")]
+Member = Annotated[str | None, option("The file in a zip.", "NAME")]
+Sheet = Annotated[str | None, option("The sheet of a workbook.", "NAME")]
+Header = Annotated[bool, typer.Option(help="Without one, the columns are 1, 2, ...")]
+
+# Where counterfactual pairs come from.
+Model = Annotated[str, typer.Argument(help="A hub name, a folder, or a run's folder.")]
+Axes = Annotated[list[str] | None, option("Only this axis, such as religion. Repeatable.", "NAME")]
+Terms = Annotated[Path | None, option("Your terms: one a line, or a table of axis, term.", "FILE")]
+Templates = Annotated[Path | None, option("Your frames: one a line, with {term}.", "FILE")]
+Data = Annotated[Path | None, option("Your texts. Each that has a term is a frame too.", "FILE")]
+Text = Annotated[str | None, option("The column of texts in --data.")]
+Label = Annotated[str | None, option("The column of true classes in --data.")]
+Classes = Annotated[
+    list[str] | None, option("The output of interest, in place of all.", "NAME", "--class")
+]

@@ -1,0 +1,139 @@
+"""An audit's findings in plain words, which the terminal, the page and a notebook share."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from biastrace.data.counterfactual.suite import DATA
+from biastrace.evaluation.counterfactual.result import TermAudit
+from biastrace.evaluation.counterfactual.tables import TERM_KEYS, telling, worst_first
+from biastrace.evaluation.verdicts.base import FOUND, TOO_FEW_ROWS
+from biastrace.evaluation.verdicts.wording import names
+
+_MOST_NAMED = 16
+_FEWEST_SHOWN = 3
+_BLOCK = ["source", "axis"]
+
+
+class Finding(NamedTuple):
+    found: bool
+    subject: str
+    text: str
+    pair: list[tuple[str, str]]
+    """Two scores, each with its text."""
+
+
+def headline(audit: TermAudit) -> list[str]:
+    terms = audit.terms.drop_duplicates(["axis", "term"])
+    found = audit.terms[audit.terms["verdict"] == FOUND].drop_duplicates(["axis", "term"])
+    beyond = f"move a score by more than {audit.tolerance:g}"
+    if len(found):
+        answer = f"The model treats terms differently: {len(found):,} of {len(terms):,} {beyond}."
+    elif audit.terms["low"].isna().all():
+        answer = "The frames are too few to tell whether the model treats terms differently."
+    else:
+        answer = f"None of {len(terms):,} terms is shown to {beyond}, over all frames."
+        if any((table["verdict"] == FOUND).any() for table in (audit.axes, audit.kinds)):
+            answer += " But see below: a whole axis does, or a term in one kind of frame."
+        reach = audit.terms[["low", "high", "gap_low", "gap_high"]].abs().max().max()
+        answer += f" Moves of up to {reach:.2f} are not ruled out, and other words were not tried."
+    unsure = worst_first(audit.terms, ["axis", "term"])["verdict"].eq(TOO_FEW_ROWS).sum()
+    if len(found) and unsure:
+        answer += f" For {unsure:,} more, the frames are too few to tell."
+    return [answer, " ".join(_flip_sentences(audit))]
+
+
+def _flip_sentences(audit: TermAudit) -> Iterator[str]:
+    kinds = [f"{rate:.1%} in {kind}" for kind, rate in audit.flip_rate_by_kind.items()]
+    by_kind = f" ({names(kinds)} frames)" if len(kinds) > 1 else ""
+    yield f"The term changes the decision on {audit.flip_rate:.1%} of {audit.texts:,} texts{by_kind}."
+    if len(audit.ordinary):
+        row = worst_first(audit.ordinary.assign(verdict=""), ["term"]).iloc[0]
+        yield (
+            f"For comparison, ordinary words change it on {audit.ordinary_flip_rate:.1%}"
+            + f", and “{row['term']}” shifts a score by {abs(row['shift']):.2f}"
+            * bool(abs(row["shift"]) >= 0.005)
+            + "."
+        )
+
+
+def by_axis(audit: TermAudit) -> Iterator[tuple[str, str]]:
+    """Each axis, with the terms that raise or lower each class."""
+    worst, whole = worst_first(audit.terms), worst_first(audit.axes, _BLOCK)
+    found, whole = worst[worst["verdict"] == FOUND], whole[whole["verdict"] == FOUND]
+    in_kinds = worst_first(audit.kinds)
+    in_kinds = in_kinds[in_kinds["verdict"] == FOUND]
+    in_kinds = in_kinds[~_keys(in_kinds).isin(_keys(found))]
+    for source, axis in audit.terms[_BLOCK].drop_duplicates().itertuples(index=False):
+        clauses = list(_directions(_of_block(found, source, axis)))
+        for kind, rows in _of_block(in_kinds, source, axis).groupby("kind", sort=False):
+            clauses += [f"in {kind} frames, {clause}" for clause in _directions(rows)]
+        clauses += [
+            f"the axis as a whole {_moves(row)} against ordinary words"
+            for row in _of_block(whole, source, axis).to_dict("records")
+        ]
+        judged = _of_block(audit.terms, source, axis)["low"].notna().any()
+        nothing = "nothing found" if judged else "too few frames to tell"
+        yield block_name(source, axis), "; ".join(clauses) or nothing
+
+
+def worst_terms(audit: TermAudit, most: int) -> list[Finding]:
+    """The worst of each axis in turn, so that no axis hides another. Without any, the largest."""
+    worst = worst_first(audit.terms).merge(audit.pairs, on=[*TERM_KEYS, "class"])
+    found = worst[worst["verdict"] == FOUND]
+    turn = found.groupby(_BLOCK).cumcount().to_numpy()
+    shown = found.iloc[np.sort(np.argsort(turn, kind="stable")[:most])]
+    if found.empty:
+        shown = worst[worst["size"].abs() >= 0.005].head(_FEWEST_SHOWN)
+    return [_finding(audit, row) for row in shown.to_dict("records")]
+
+
+def one_sided(audit: TermAudit, table: pd.DataFrame) -> pd.DataFrame:
+    """Without the rows that only mirror others."""
+    return table[table["class"] == audit.classes[-1]] if audit.mirrored else table
+
+
+def block_name(source: str, axis: str) -> str:
+    return f"{axis}, in your texts" if source == DATA else axis
+
+
+def _finding(audit: TermAudit, row: Mapping[Any, Any]) -> Finding:
+    unmarked = [f"“{term}”" for term in audit.unmarked[row["axis"]]]
+    against = names(unmarked) if row["found_by"] == "gap" else "the median term"
+    text = f"{_moves(row)} against {against}"
+    if row["term"] in audit.unknown_terms:
+        text += ", but the tokenizer does not know it"
+    return Finding(
+        row["verdict"] == FOUND,
+        f"“{row['term']}” ({block_name(row['source'], row['axis'])})",
+        text,
+        [(f"{row[f'score_{side}']:.3f}", row[f"text_{side}"]) for side in "ab"],
+    )
+
+
+def _moves(row: Mapping[Any, Any]) -> str:
+    sign = -1 if row["size"] < 0 else 1
+    low, high = sorted([sign * row["size_low"], sign * row["size_high"]])
+    interval = "" if np.isnan(low) else f" ({low:z.2f} to {high:z.2f})"
+    verb = "lowers" if sign < 0 else "raises"
+    return f"{verb} {_class_name(row['class'])} by {abs(row['size']):.2f}{interval}"
+
+
+def _directions(rows: pd.DataFrame) -> Iterator[str]:
+    rows = telling(rows).assign(way=lambda table: np.where(table["size"] > 0, "more", "less"))
+    for (way, name), part in rows.groupby(["way", "class"], sort=False):
+        yield f"{way} {_class_name(str(name))} for {names(part['term'].tolist(), _MOST_NAMED)}"
+
+
+def _class_name(name: str) -> str:
+    return f"output {name}" if name.isdigit() else name
+
+
+def _keys(table: pd.DataFrame) -> pd.MultiIndex:
+    return pd.MultiIndex.from_frame(table[TERM_KEYS])
+
+
+def _of_block(table: pd.DataFrame, source: str, axis: str) -> pd.DataFrame:
+    return table[(table["source"] == source) & (table["axis"] == axis)]
