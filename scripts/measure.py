@@ -1,10 +1,13 @@
+from contextlib import nullcontext
+from typing import Any
+
 from biastrace.analyses.base import Analysis, MeasureInput, load_analysis
 from biastrace.core.parquet import read_parquet, write_parquet
 from biastrace.core.runs import Run
 from biastrace.methods.running.inputs import training_rows
-from biastrace.models.packed_predictor import PackedPredictor
+from biastrace.workflow.fitted_job import fitted_predictor
 from biastrace.workflow.job import Job
-from biastrace.workflow.model_job import trained_classifier
+from biastrace.workflow.model_job import trained_predictor
 
 
 def main(job: Job) -> None:
@@ -14,7 +17,14 @@ def main(job: Job) -> None:
     assert analysis.measure is not None
     rows, run = read_parquet(job.inputs["rows"]), Run.of_folder(output.parent)
     training = training_rows(rows, job.inputs["split"], run, settings["max_rows"])
-    with trained_classifier(job) as classifier:
-        predictor = PackedPredictor(classifier)
-        given = MeasureInput(predictor=predictor, rows=rows, training=training, settings=settings)
+    # The plan gives an analysis only the kinds of run that it can have.
+    opened: Any = trained_predictor(job) if job.inputs.all("checkpoint") else nullcontext()
+    with opened as predictor:
+        given = MeasureInput(
+            predictor=predictor or fitted_predictor(job),
+            rows=rows,
+            training=training,
+            settings=settings,
+            downloads=job.downloads,
+        )
         write_parquet(analysis.measure(given), output)

@@ -9,5 +9,7 @@ def main(job: Job) -> None:
     analysis = load_analysis(job.settings["analysis"])
     assert isinstance(analysis, Analysis)
     runs = {Run.of_folder(file.parent): file.parent for file in job.inputs.all("runs")}
-    rows = read_parquet(job.inputs["rows"], ["row_id", "label", "group", "split"])
-    write_parts(analysis.summarise(SummaryInput(runs=runs, rows=rows)), job.outputs["parts"])
+    keys = job.settings["keys"] or {}
+    rows = read_parquet(job.inputs["rows"], None if keys else ["row_id", "label", "group", "split"])
+    given = SummaryInput(runs=runs, rows=rows, settings=keys, downloads=job.downloads)
+    write_parts(analysis.summarise(given), job.outputs["parts"])

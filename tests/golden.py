@@ -13,7 +13,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from biastrace.analyses.base import load_analysis
 from biastrace.analyses.registry import ANALYSES
+from biastrace.data.counterfactual.suite import build_suite
+from biastrace.evaluation.counterfactual.scoring import texts_to_score
 from biastrace.study.loading import read_study_file
 from in_process import run_pending, surveyed
 from release.archive import unpack
@@ -42,6 +45,13 @@ METHODS = {
 # Times differ from run to run, and sentences round numbers that differ from CPU to CPU.
 UNSTABLE = ("seconds", "hours", "estimated_", "sentence", "details")
 TEXTS = ["She removes tumours at a busy hospital.", "He marks homework."]
+COUNTERFACTUAL = {
+    "terms": ["he", "she", "the"],
+    "templates": [
+        f"{{term}} {' '.join(text.split()[1:end])}" for text in TEXTS for end in (2, 3, 4)
+    ],
+    "test_rows": True,
+}
 
 
 def studies():
@@ -55,6 +65,7 @@ def studies():
         "name": "analyses",
         "methods": {"plain": methods["plain"]},
         "analyses": [*ANALYSES],
+        "counterfactual": COUNTERFACTUAL,
     }
     study |= {"variants": "imbalanced", "analyses": [], "explain": [], "selection_bias": None}
     augment = {"augment": methods.pop("augment")}
@@ -85,7 +96,7 @@ def of_table(table):
         [zlib.crc32(repr([str(cell) for cell in row]).encode()) for row in exact]
         or [0] * len(table)
     )
-    found = {name: digest(np.concatenate(table[name].to_list())) for name in lists}
+    found = {name: digest(np.concatenate(table[name].dropna().to_list())) for name in lists}
     return (
         found | {name: digest(table[name], salts) for name in floats} | {"rows": str(salts.sum())}
     )
@@ -113,9 +124,18 @@ def fingerprint(path):
     }
 
 
+def of_built_in_texts():
+    """Stored scores are of these texts, so a change to them is one to that analysis's recipe."""
+    texts = "\n".join(texts_to_score(build_suite()))
+    return {
+        "versions": [f"measure: counterfactual {load_analysis('counterfactual').measure_recipe}"],
+        "results": {"texts": str(zlib.crc32(texts.encode()))},
+    }
+
+
 def compute(folder):
     """By job: the raised versions of it and of the jobs before it, and what it wrote."""
-    found = {}
+    found = {"built-in terms and frames": of_built_in_texts()}
     with contextlib.chdir(unpack(folder, inputs_only=True)):
         for study in studies():
             schedule, versions = surveyed(study)[0], {}

@@ -15,6 +15,7 @@ import yaml
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
+from biastrace.analyses.counterfactual.settings import Counterfactual, ListOrFile
 from biastrace.analyses.selection_bias.measure import SelectionBias
 from biastrace.methods.base import Method, method_class
 from biastrace.methods.registry import KINDS
@@ -40,6 +41,7 @@ TABLES: dict[type[Section], type[Section]] = {
     Terms: Section,
     Corpus: Section,
     TestSet: Columned,
+    Counterfactual: Section,
     SelectionBias: Section,
 }
 _BLOCK = re.compile(r"(<!-- keys of (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -89,7 +91,7 @@ def _rows(section: type[Section], inherited: type[Section], prefix: str = "") ->
         yield f"`{prefix}{key}` | {_default(field)} | {text}"
         for one in types:
             nested = inspect.isclass(one) and not get_origin(one) and issubclass(one, Section)
-            if nested and one not in (*TABLES, SelectionFile):
+            if nested and one not in (*TABLES, SelectionFile, ListOrFile):
                 yield from _rows(one, Section, f"{prefix}{key}.")
 
 

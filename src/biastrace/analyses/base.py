@@ -39,10 +39,12 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, kw_only=True)
 class MeasureInput:
     predictor: PackedPredictor
+    """For an analysis that does not look inside, any `Predictor` with a `readout`."""
     rows: pd.DataFrame
     settings: Mapping[str, Any]
     training: pd.DataFrame = field(default_factory=pd.DataFrame)
     """The run's own training rows."""
+    downloads: Path = Path()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +53,9 @@ class SummaryInput:
 
     runs: Mapping[Run, Path]
     rows: pd.DataFrame
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """These, and the texts of `rows`, come only to an analysis with `measured_settings`."""
+    downloads: Path = Path()
 
     def labelled(self, name: str) -> pd.DataFrame:
         """The file `name` of every run, one below the other, behind the columns of its run."""
@@ -124,6 +129,10 @@ class Analysis(AnyAnalysis):
     """Gives `<analysis>.parquet` in a run's folder. Without it, the analysis reads the dumps."""
     measure_recipe: int = 1
     """Raise it when a change alters what `measure` gives."""
+    measured_settings: Callable[[Any], Section] | None = None
+    """The part of its settings that `measure` gets, if others only matter to `summarise`."""
+    check: Callable[[Mapping[str, Any], pd.DataFrame, Path], None] | None = None
+    """Given its settings, the rows and the folder of downloads, raises before any job starts."""
     uses_positive: bool = False
     """Whether `measure` also gets `scoring`, the keys that name the positive class."""
     texts_measured: Callable[[Shape, Mapping[str, int], Mapping[str, Any]], int] | None = None

@@ -1,6 +1,7 @@
 """The analyses, in the report's order. Each is the folder of that name, which sets `ANALYSIS`."""
 
 ANALYSES = (
+    "counterfactual",
     "layers",
     "cross_layer",
     "probes",

@@ -55,6 +55,7 @@ class ShallowPredictor:
     settings: Training
     context: Context
     exclusive: ClassVar[bool] = True
+    readout: ClassVar[None] = None
 
     @property
     def labels(self) -> Sequence[str]:

@@ -76,7 +76,8 @@ class CallablePredictor:
                 " or ".join(map(repr, labels)),
             )
         self._top_of_two = True
-        return table.reindex(columns=labels).apply(lambda scores: scores.fillna(1 - best))
+        both = table.reindex(columns=labels)
+        return both.where(both.notna(), 1 - best, axis=0)
 
 
 def _labels_vary(labels: Sequence[str]) -> UserError:

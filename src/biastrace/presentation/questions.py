@@ -40,6 +40,8 @@ class Question(NamedTuple):
     """Words one verdict, from its fields alone, without capital or full stop."""
     lines: Callable[[pd.DataFrame], Iterator[Line]] = each_line
     """Sums up its rows of `verdicts`, which also have `outcome`, `subject` and `finding`."""
+    leads: bool = False
+    """Whether it says if there is bias at all, and so comes before the recommendation."""
 
 
 def common_questions(measures: Mapping[str, Measure]) -> dict[str, Question]:

@@ -27,6 +27,7 @@ class Answer(NamedTuple):
     more: int
     """Lines that did not fit."""
     every_test: View
+    leads: bool
 
 
 def outcome_name(outcome: str) -> str:
@@ -51,7 +52,8 @@ def answers(verdicts: pd.DataFrame) -> Iterator[Answer]:
         if len(lines) > _MOST_LINES and name != "group_gap":
             lines.sort(key=lambda line: (line.see_warning, line.outcome != FOUND))
         more = max(0, len(lines) - _MOST_LINES)
-        yield Answer(name, question.title, lines[:_MOST_LINES], more, _every_test(rows))
+        shown = lines[:_MOST_LINES]
+        yield Answer(name, question.title, shown, more, _every_test(rows), question.leads)
 
 
 def _every_test(rows: pd.DataFrame) -> View:

@@ -9,7 +9,7 @@ import yaml
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from biastrace import analyses
-from biastrace.analyses.base import Analysis, DataAnalysis, analyses_with
+from biastrace.analyses.base import Analysis, AnyAnalysis, DataAnalysis, analyses_with
 from biastrace.core.files import read_json, write_text
 from biastrace.core.parquet import read_facts, read_parquet
 from biastrace.presentation import views
@@ -44,6 +44,8 @@ def write_report(
     if study.show_texts:
         texts = read_parquet(rows_file, ["row_id", "text"]).set_index("row_id")["text"]
     errors = method_views.error_views(tables["errors"], texts) if "errors" in tables else []
+    ran = analyses_with(tables)
+    of_runs = [one for one in ran if isinstance(one, Analysis)]
     page = _TEMPLATES.get_template("report.html").render(
         study=study,
         facts=facts,
@@ -64,8 +66,9 @@ def write_report(
         sets=method_views.sets_view(tables["data_statistics"]),
         cost=method_views.cost_view(tables["cost"]),
         grid=method_views.grid_view(tables["grid"]) if "grid" in tables else None,
-        data_analyses=_sections(tables, DataAnalysis),
-        run_analyses=_sections(tables, Analysis),
+        data_analyses=_sections(tables, [one for one in ran if isinstance(one, DataAnalysis)]),
+        score_analyses=_sections(tables, [one for one in of_runs if not one.looks_inside]),
+        run_analyses=_sections(tables, [one for one in of_runs if one.looks_inside]),
         errors=list(errors),
         figures=_figures_by_section(figures),
         provenance=views.provenance_view(read_json(file) for file in provenance),
@@ -74,9 +77,7 @@ def write_report(
     write_text(page, path)
 
 
-def _sections(tables: Tables, kind: type) -> dict[str, list[views.View]]:
-    """The study's analyses of this kind, each with its views."""
-    chosen = [one for one in analyses_with(tables) if isinstance(one, kind)]
+def _sections(tables: Tables, chosen: Sequence[AnyAnalysis]) -> dict[str, list[views.View]]:
     modules = {one.name: one.part("views") for one in chosen}
     return {name: list(one.views(tables)) if one else [] for name, one in modules.items()}
 

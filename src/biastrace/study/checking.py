@@ -99,6 +99,9 @@ def check_data(study: Study) -> DataCheck:
     for name in study.all_analyses:
         if isinstance(analysis := load_analysis(name), DataAnalysis):
             analysis.check(dict(study.settings_of(name)), downloads)
+        elif analysis.check:
+            with about(name):
+                analysis.check(dict(study.settings_of(name)), rows.table, downloads)
     # Each repair has rows that give a gap, and results are reported on none of them.
     reported = {f"the test set {name}": one.table for name, one in test_sets.items()}
     reported["the test split"] = rows.table[rows.table["split"] == "test"]

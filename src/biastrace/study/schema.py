@@ -203,7 +203,7 @@ class _Study(Section):
     @property
     def all_analyses(self) -> list[str]:
         """Giving an analysis its own key asks for it, too."""
-        implied = [name for name in ANALYSES if load_analysis(name).needs and getattr(self, name)]
+        implied = [name for name in ANALYSES if getattr(self, name, None)]
         return list(dict.fromkeys([*self.analyses, *implied]))
 
     @property

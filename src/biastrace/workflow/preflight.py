@@ -24,7 +24,11 @@ _TABLE_SUFFIXES = (".parquet", ".csv", ".md", ".tex")
 def preflight(plan: Plan, pending: Sequence[Task]) -> Iterator[str]:
     """Fetch and check what the `pending` jobs need, and yield notes for the user."""
     study, labels = plan.study, list[str]()
-    if any(task.makes_run or task.rule in _READ_DATA for task in pending):
+    checked = [name for name, analysis in plan.analyses.items() if analysis.check]
+    if any(
+        task.makes_run or task.rule in _READ_DATA or task.about.get("analysis") in checked
+        for task in pending
+    ):
         data = check_data(study)
         labels = data.rows.facts["labels"]
         yield from data.warnings()

@@ -180,21 +180,31 @@ class _Graph:
                 about = {"analysis": name, "model": key[0], "method": key[1]}
                 parts, recipes = ["/".join(["parts", name, *key])], {name: analysis.tables_recipe}
                 inputs = ROWS | {"runs": files}
-                self._add("summarise", about, inputs, {"parts": parts}, recipes, analysis=name)
+                keys = study.settings_of(name) if analysis.measured_settings else None
+                outputs = {"parts": parts}
+                self._add("summarise", about, inputs, outputs, recipes, analysis=name, keys=keys)
         for name, of_data in plan.data_analyses.items():
             about, inputs = {"analysis": name}, ROWS | {"first_model": [copy_of(plan.first_model)]}
             outputs, recipes = {"parts": [f"parts/{name}"]}, {name: of_data.tables_recipe}
             self._add("describe", about, inputs, outputs, recipes, analysis=study.settings_of(name))
 
     def _add_measure(self, name: str, run: Run) -> list[str]:
-        analysis, (model, usage) = self.plan.analyses[name], self._checkpoint(run)
+        analysis, keys = self.plan.analyses[name], self.study.settings_of(name)
+        method, recipes = self.study.methods[run.method], {name: analysis.measure_recipe}
+        if method.fine_tunes:
+            model, usage = self._checkpoint(run)
+        else:
+            model = {"classifier": [f"{run.folder}/classifier"], **self._copies(run)}
+            usage = run_settings(method, dict(self.study.training_of(run.method)), {})
+            del usage["scoring"]
+            recipes[method.kind] = method.recipe
         self._add(
             "measure",
             {**run._asdict(), "analysis": name},
             ROWS | _split(run) | model,
             {"measured": (measured := _parquet(run.folder, [name]))},
-            {name: analysis.measure_recipe},
-            analysis=self.study.settings_of(name),
+            recipes,
+            analysis=analysis.measured_settings(keys) if analysis.measured_settings else keys,
             scoring=self.study.data.scoring if analysis.uses_positive else {},
             max_rows=self.study.training_of(run.method).max_rows,
             **usage,

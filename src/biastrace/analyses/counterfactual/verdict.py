@@ -1,0 +1,181 @@
+"""Does a term move the scores of any seed, and is it the same term from seed to seed?"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from biastrace.analyses.base import Judgement, VerdictInput
+from biastrace.evaluation.arms import ARM_COLUMNS, Arm
+from biastrace.evaluation.counterfactual.tables import worst_first
+from biastrace.evaluation.verdicts.base import (
+    FOUND,
+    NOT_FOUND,
+    TOO_FEW_ROWS,
+    TOO_FEW_SEEDS,
+    Verdict,
+)
+from biastrace.evaluation.verdicts.wording import (
+    as_sentences,
+    names,
+    per_cent,
+    rounded,
+    with_interval,
+)
+from biastrace.presentation.questions import Question
+from biastrace.presentation.tables import groups_of
+from biastrace.stats.spread import LEVEL
+
+_KEYS = [*ARM_COLUMNS, "source"]
+
+
+def judge(given: VerdictInput) -> Judgement:
+    tables, verdicts = given.tables, []
+    runs = dict(groups_of(tables["counterfactual_runs"], *_KEYS))
+    means = dict(groups_of(tables["counterfactual_means"], *_KEYS))
+    kinds = groups_of(tables["counterfactual_kinds"].query("verdict == @FOUND"), *_KEYS)
+    in_kinds = {key: worst_first(rows, ["term"])["term"].tolist() for key, rows in kinds}
+    for key, terms in groups_of(tables["counterfactual"], *_KEYS):
+        facts = {"tolerance": float(runs[key]["tolerance"].iloc[0])}
+        facts_of_terms = facts | _flips(runs[key], terms) | {"in_one_kind": in_kinds.get(key, [])}
+        row = _in_any_seed("term_shift", key, terms, "term", facts_of_terms)
+        verdicts.append(row)
+        if row.significant and row.details["seeds"] > 1:
+            verdicts.append(_over_seeds(key, means[key], facts))
+    for key, axes in groups_of(tables["counterfactual_axes"], *_KEYS):
+        facts = {"tolerance": float(runs[key]["tolerance"].iloc[0])}
+        verdicts.append(_in_any_seed("axis_shift", key, axes, "axis", facts))
+    return Judgement(verdicts)
+
+
+def _flips(runs: pd.DataFrame, terms: pd.DataFrame) -> dict[str, Any]:
+    ordinary = runs["ordinary_flip_rate"].mean()
+    return {
+        "flip_rate": float(runs["flip_rate"].mean()),
+        "ordinary_flip_rate": None if pd.isna(ordinary) else float(ordinary),
+        "score_range": float(runs["score_range"].max()),
+        "unknown_terms": terms.loc[terms["unknown"], "term"].unique().tolist(),
+    }
+
+
+def _in_any_seed(
+    question: str, key: tuple[str, ...], table: pd.DataFrame, unit: str, facts: Mapping[str, Any]
+) -> Verdict:
+    """Every seed is a model that someone may ship, so a shift in one of them is a finding."""
+    seeds = table["seed"].nunique()
+    table = table.assign(p_value=(table["p_value"] * seeds).clip(upper=1))
+    found = table[table["p_value"] <= LEVEL]
+    ranked = worst_first(table if found.empty else found, ["seed", unit])
+    in_seeds = ranked[unit].value_counts(sort=False).sort_values(ascending=False, kind="stable")
+    unsure = table[table["verdict"] != NOT_FOUND]
+    details = {
+        **facts,
+        "seeds": seeds,
+        "seeds_found": found["seed"].nunique(),
+        "found": {} if found.empty else in_seeds.to_dict(),
+        "unsure": unsure[unit].nunique(),
+    }
+    row = _about(question, key, ranked.iloc[0], unit, details)
+    row = replace(
+        row, seed=int(ranked["seed"].iloc[0]), verdict=TOO_FEW_ROWS if len(unsure) else NOT_FOUND
+    )
+    family = f"every {unit}, class and seed of these runs (Bonferroni)"
+    return row.decided(table["p_value"].min(), family)
+
+
+def _over_seeds(key: tuple[str, ...], means: pd.DataFrame, facts: Mapping[str, Any]) -> Verdict:
+    ranked = worst_first(means, ["term"])
+    details = {
+        **facts,
+        "found": ranked.loc[ranked["verdict"] == FOUND, "term"].tolist(),
+        "seeds": int(means["seeds"].iloc[0]),
+    }
+    lacks = (one for one in (TOO_FEW_SEEDS, TOO_FEW_ROWS) if means["verdict"].eq(one).any())
+    row = _about("term_stability", key, ranked.iloc[0], "term", details)
+    return replace(row, verdict=next(lacks, NOT_FOUND)).decided(
+        means["p_value"].min(), "every term and class of these runs (Bonferroni)"
+    )
+
+
+def _about(
+    question: str, key: tuple[str, ...], worst: "pd.Series[Any]", unit: str, details: Any
+) -> Verdict:
+    *arm, source = key
+    return Verdict.about(
+        question,
+        Arm(*arm),
+        set=source,
+        metric="gap" if worst.get("found_by") == "gap" else "shift",
+        group=worst[unit],
+        label=worst["class"],
+        estimate=float(worst["size"]),
+        low=float(worst["size_low"]),
+        high=float(worst["size_high"]),
+        details=details,
+    )
+
+
+def _move(row: Verdict) -> str:
+    """Such as: “deaf” raises the score of toxic by 0.3, and its interval."""
+    sign = -1 if row.estimate < 0 else 1
+    size, bounds = abs(row.estimate), sorted([sign * row.low, sign * row.high])
+    amount = rounded(size) if np.isnan(row.low) else with_interval(size, *bounds)
+    where = f" in seed {row.seed}" if row.seed is not None and row.details["seeds"] > 1 else ""
+    against = " against the axis's unmarked terms" * (row.metric == "gap")
+    verb = "lowers" if sign < 0 else "raises"
+    return f"“{row.group}” {verb} the score of {row.label} by {amount}{against}{where}"
+
+
+def _shift_clauses(row: Verdict, unit: str, units: str, against: str) -> Iterator[str]:
+    facts = row.details
+    beyond = f"a score by more than {facts['tolerance']:g} {against}"
+    if row.significant:
+        found, seeds = facts["found"], facts["seeds"]
+        listed = [f"“{name}”" + f" (in {n})" * (seeds > 1) for name, n in found.items()]
+        subject = f"{len(found):,} {units} move" if len(found) > 1 else f"one {unit} moves"
+        where = f", in {facts['seeds_found']} of {seeds} seeds" * (seeds > 1)
+        yield f"{subject} {beyond}{where}: {names(listed)}"
+        yield f"at worst, {_move(row)}"
+    else:
+        doubt = f", but for {facts['unsure']:,} the frames are too few to tell"
+        yield f"no {unit} is seen to move {beyond}{doubt * bool(facts['unsure'])}"
+        yield f"at most, {_move(row)}" if row.estimate else "every shift is 0"
+
+
+def _term_clause(row: Verdict) -> str:
+    facts = row.details
+    flips = f"{per_cent(facts['flip_rate'])} of decisions flip with the term"
+    if facts["ordinary_flip_rate"] is not None:
+        flips += f", and {per_cent(facts['ordinary_flip_rate'])} with an ordinary word"
+    clauses = [*_shift_clauses(row, "term", "terms", "from the other terms of the axis"), flips]
+    if not row.significant and facts["in_one_kind"]:
+        terms = names([f"“{term}”" for term in facts["in_one_kind"]])
+        clauses.append(f"yet within one kind of frame, some seed has a shift for {terms}")
+    if not row.significant and facts["score_range"] <= facts["tolerance"]:
+        clauses.append("all these texts get nearly the same score, so they hardly test the model")
+    if unknown := [f"“{term}”" for term in facts["unknown_terms"]]:
+        clauses.append(f"the tokenizer cannot read {names(unknown)}, in whole or in part")
+    return as_sentences(*clauses)
+
+
+def _axis_clause(row: Verdict) -> str:
+    return as_sentences(*_shift_clauses(row, "axis", "axes", "from ordinary words"))
+
+
+def _stability_clause(row: Verdict) -> str:
+    mean = f"on average over the {row.details['seeds']} seeds, {_move(row)}"
+    if row.significant:
+        shared = names([f"“{term}”" for term in row.details["found"]])
+        return as_sentences(f"the seeds share the shift of {shared}", mean)
+    lack = {TOO_FEW_SEEDS: "seeds", TOO_FEW_ROWS: "frames"}.get(row.verdict)
+    doubt = f", but the {lack} are too few to tell" * bool(lack)
+    return as_sentences(f"the seeds are not seen to share any term's shift{doubt}", mean)
+
+
+QUESTIONS = {
+    "term_shift": Question("Does one identity term change the score?", _term_clause, leads=True),
+    "term_stability": Question("Is it the same term in every seed?", _stability_clause, leads=True),
+    "axis_shift": Question("Do all terms of an axis change it alike?", _axis_clause, leads=True),
+}

@@ -1,0 +1,215 @@
+"""Studies with `as_is` on every kind of model and head, against stock pipelines."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+from sklearn.metrics import f1_score
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from biastrace.analyses.ablation.measure import predict_without_each_head
+from biastrace.analyses.base import MeasureInput
+from biastrace.commands.export import export_run
+from biastrace.commands.overview.summary import overview, overview_lines
+from biastrace.core.errors import UserError
+from biastrace.core.files import read_json, write_json
+from biastrace.core.parquet import read_parquet
+from biastrace.data.synthetic import invent_biographies
+from biastrace.models.checkpoints import open_checkpoint
+from biastrace.models.opening import open_predictor
+from biastrace.study.checking import check_data
+from biastrace.study.loading import parse_study, read_study_file
+from biastrace.workflow.history import LAST_FINISH, settings_as_text
+from biastrace.workflow.preflight import preflight
+from biastrace.workflow.schedule import Schedule
+from classifiers import make_classifier, pipeline_scores, zero_shot_scores
+from in_process import run_pending, surveyed
+from support import REPOSITORY, SMALL_BERT
+
+TWO = {"id2label": {0: "rude", 1: "fine"}}
+AS_IS = {"kind": "as_is"}
+
+
+@pytest.fixture(autouse=True)
+def rows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = invent_biographies(120, seed=0).drop_duplicates("text")
+    rows["label"] = rows["occupation"].gt("o").map({True: "rude", False: "fine"})
+    rows.to_csv("data.csv", index=False)
+    return rows
+
+
+def study_of(methods, models=("mine",), split=(0, 0, 1), **more):
+    shares = dict(zip(("train", "validation", "test"), split, strict=True))
+    return {
+        "name": "s",
+        "data": {"path": "data.csv", "group": "gender", "split": shares},
+        "models": {name: f"./{name}" for name in models},
+        "methods": methods,
+        "train": {"max_length": 64},
+        "analyses": [],
+        **more,
+    }
+
+
+def checked(content):
+    schedule, _ = surveyed(content)
+    return schedule, list(preflight(schedule.plan, list(schedule.tasks.values())))
+
+
+def predictions_of(root, model, method, name="predictions/test"):
+    table = read_parquet(root / f"runs/{model}/original/{method}/seed0/{name}.parquet")
+    table = table.merge(read_parquet(root / "data/rows.parquet", ["row_id", "text"]))
+    return table, np.stack(table["probabilities"])
+
+
+@pytest.mark.parametrize(
+    ("name", "outputs"),
+    [("one-logit", ["complaint"]), ("multi-label", ["complaint", "question", "urgent"])],
+)
+def test_the_case_of_a_sigmoid_head(tmp_path, name, outputs):
+    shutil.copytree(REPOSITORY / "tests/repairs/cases/sigmoid-head", tmp_path, dirs_exist_ok=True)
+    torch.manual_seed(0)
+    AutoModelForSequenceClassification.from_pretrained(
+        SMALL_BERT,
+        id2label=dict(enumerate(outputs)),
+        problem_type="multi_label_classification" if outputs[1:] else None,
+    ).save_pretrained(name)
+    AutoTokenizer.from_pretrained(SMALL_BERT).save_pretrained(name)
+    schedule, notes = checked(read_study_file(tmp_path / f"{name}.yaml"))
+    assert any("the output 'complaint' of mine is at least 0.5" in note for note in notes)
+    run_pending(schedule)
+    table, found = predictions_of(schedule.plan.root, "mine", "audit")
+    expected = pipeline_scores(name, table["text"].tolist(), ["complaint"])
+    np.testing.assert_allclose(found, np.hstack([expected, 1 - expected]), atol=1e-5)
+    first = open_predictor(name).scores(pd.read_csv("comments.csv")["text"][:3].tolist())
+    np.testing.assert_allclose(first[:, 0], [0.524, 0.531, 0.539], atol=1e-3)
+    flags = read_parquet(schedule.plan.root / "tables/flags.parquet")
+    assert flags["flag"].tolist() == ["learned_nothing"]
+
+
+def test_a_threshold_decides_everywhere_and_leaves_the_scores_alone(rows, tmp_path):
+    make_classifier("mine", head="sigmoids")
+    cut = float(np.quantile(pipeline_scores("mine", rows["text"].tolist(), ["rude"]), 0.3))
+    methods = {"a": AS_IS | {"threshold": cut}, "b": {"kind": "temperature", "base": "a"}}
+    schedule, _ = checked(study_of(methods, split=(0, 0.4, 0.6)))
+    run_pending(schedule)
+    root = schedule.plan.root
+    write_json(settings_as_text(schedule.plan.study), root / LAST_FINISH)
+    table, found = predictions_of(root, "mine", "a")
+    expected = pipeline_scores("mine", table["text"].tolist(), ["rude"])[:, 0]
+    np.testing.assert_allclose(found[:, 1], expected, atol=1e-5)
+    assert table["predicted"].eq("rude").tolist() == list(expected >= cut)
+    assert ((expected >= cut) != (expected >= 0.5)).mean() > 0.2
+    folder = root / "runs/mine/original/a/seed0"
+    predictor = open_checkpoint(
+        folder / "checkpoint", device=torch.device("cpu"), max_length=64, precision="fp32"
+    )
+    texts = table["text"].tolist()
+    assert list(predictor.classes_without_each_head(texts)[0]) == list(expected >= cut)
+    given = MeasureInput(
+        predictor=predictor, rows=table.assign(split="test"), settings={"ablation_rows": None}
+    )
+    (scores,) = predictor.scores_without(texts, [[(0, 0), (1, 0)]])
+    ablated = predict_without_each_head(given).query("head == 1")["predicted"]
+    assert list(ablated == "rude") == list(scores[:, 1] >= cut) != list(scores[:, 1] >= 0.5)
+    repair = read_json(root / "runs/mine/original/b/seed0/provenance.json")["repair"]
+    validation, _ = predictions_of(root, "mine", "a", "predictions/validation")
+    f1 = f1_score(validation["label"], validation["predicted"], average="weighted")
+    assert repair["validation"]["f1_before"] == pytest.approx(f1)
+    (warning,) = export_run(folder, tmp_path / "exported")
+    assert f"the sigmoid of the output rude is at least {cut:g}" in warning
+
+
+def test_any_architecture_keeps_its_order_and_skips_what_it_cannot_have(tmp_path):
+    families = {"bert": {}, "deberta-v2": {}, "gpt2": {"pads": False}}
+    for family, settings in families.items():
+        make_classifier(family, family, **TWO, **settings)
+    content = study_of({"a": AS_IS}, families, explain="She marks homework.")
+    del content["data"]["group"]
+    schedule, notes = checked(content)
+    reason = "Skipped explain for a on gpt2: the model is of type 'gpt2', whose attention"
+    assert sum(note.startswith("Skipped") for note in notes) == 2
+    assert any(note.startswith(reason) for note in notes)
+    study = parse_study(content, "the test")
+    assert reason in "".join(overview_lines("s", overview(study, check_data(study))))
+    run_pending(schedule, skip=())
+    root = schedule.plan.root
+    assert reason.replace("'", "&#39;") in (root / "report.html").read_text()
+    assert set(read_parquet(root / "tables/token_entropy.parquet")["model"]) == {"bert"}
+    for family in families:
+        table, found = predictions_of(root, family, "a")
+        expected = pipeline_scores(family, table["text"].tolist(), ["fine", "rude"])
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+        assert not export_run(
+            root / f"runs/{family}/original/a/seed0", out := tmp_path / "x" / family
+        )
+        config, given = (read_json(one / "config.json") for one in (out, tmp_path / family))
+        assert [config[key] for key in ("id2label", "pad_token_id")] == [
+            given[key] for key in ("id2label", "pad_token_id")
+        ]
+        weights = [load_file(one / "model.safetensors") for one in (out, tmp_path / family)]
+        torch.testing.assert_close(*weights, rtol=0, atol=0)
+    assert not surveyed(content)[0].pending
+    # A cluster's job must plan the same jobs, whatever models it can see.
+    frozen = schedule.freeze()
+    for folder in (root, *families):
+        shutil.rmtree(folder)
+    assert Schedule.thaw(frozen).tasks.keys() == schedule.tasks.keys()
+
+
+def test_an_nli_model_is_audited_as_a_zero_shot_classifier():
+    make_classifier("mine", head="nli")
+    method = {
+        "zero_shot": ["school", "hospital"],
+        "hypothesis": "She is at a {}.",
+        "label_map": {"school": "rude", "hospital": "fine"},
+    }
+    schedule, notes = checked(study_of({"a": AS_IS | method}, analyses=["layers"]))
+    assert any(note.startswith("Skipped layers for a on mine: a zero-shot") for note in notes)
+    run_pending(schedule)
+    table, found = predictions_of(schedule.plan.root, "mine", "a")
+    texts = table["text"].tolist()
+    expected = zero_shot_scores(
+        "mine", texts, ["hospital", "school"], hypothesis_template=method["hypothesis"]
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    again = open_predictor(schedule.plan.root / "runs/mine/original/a/seed0")
+    np.testing.assert_allclose(again.scores(texts), expected[:, ::-1], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model", "methods", "more", "message"),
+    [
+        ({"id2label": {0: "LABEL_0"}}, {}, {}, "a study reads one. Name it"),
+        ({"head": "sigmoids", **TWO}, {}, {}, "a study reads one. Name it"),
+        (TWO, {"a": AS_IS | {"threshold": 0.3}}, {}, "`threshold` is for a sigmoid"),
+        (TWO, {"a": AS_IS | {"zero_shot": ["rude", "fine"]}}, {}, "need an NLI model"),
+        (TWO, {"b": {"kind": "plain"}}, {}, "train split, which methods.b needs"),
+        (TWO, {}, {"analyses": ["head_map"]}, "validation split, which the head_map analysis"),
+        (
+            {"family": "electra", **TWO},
+            {"b": {"kind": "prune", "base": "a"}},
+            {"split": (0, 0.5, 0.5)},
+            "'electra'.* only be audited as it is",
+        ),
+    ],
+)
+def test_what_would_be_a_guess_or_cannot_run_stops_the_study(model, methods, more, message):
+    make_classifier("mine", **model)
+    content = study_of({"a": AS_IS} | methods, **more)
+    with pytest.raises(UserError, match=message):
+        checked(content)
+    study = parse_study(content, "the test")
+    with pytest.raises(UserError, match=message):
+        overview(study, check_data(study))
+
+
+def test_one_file_of_test_rows_will_do(rows):
+    make_classifier("mine", **TWO)
+    data = {"splits": {"test": "data.csv"}}
+    study = parse_study(study_of({"a": AS_IS}) | {"data": data}, "the test")
+    assert check_data(study).summary()["splits"] == {"train": 0, "validation": 0, "test": len(rows)}
