@@ -12,7 +12,7 @@ import pandas as pd
 
 from biastrace.models.device import resolve_precision
 from biastrace.models.pretrained import read_shape
-from speed import distances, growth, inference, training
+from speed import auditing, distances, growth, inference, training
 from speed.setting import (
     BERT,
     DEVICE,
@@ -171,6 +171,19 @@ def predict() -> Iterator[Row]:
         yield _speed_up(f"Predicting madlibs, {name}", baseline, *laps.values(), 1.4, "texts")
 
 
+def audit() -> Iterator[Row]:
+    sides = {
+        "ours": partial(auditing.ours, 32 * SCALE),
+        "pipeline": partial(auditing.batched_pipeline, 32 * SCALE),
+    }
+    laps = take_turns(sides, dict.fromkeys(sides, 5))
+    _require_same_results(*laps.values())
+    work, baseline = "Scoring an audit's texts, SST-2 DistilBERT", "`pipeline`, batches of 64"
+    yield _speed_up(work, baseline, *laps.values(), 1.5, "texts")
+    seconds = [auditing.whole_command() for _ in range(3)]
+    yield Row("The whole `biastrace audit` of that model", "", seconds, 90, " s", at_most=True)
+
+
 def layers() -> Iterator[Row]:
     setting = Setting(model=BERT, texts=rows_of("medical-bios")["text"].tolist()[:128])
     with tempfile.TemporaryDirectory() as name:
@@ -212,6 +225,7 @@ COMPARISONS: dict[str, Callable[[], Iterator[Row]]] = {
     "small": small,
     "map": head_map,
     "predict": predict,
+    "audit": audit,
     "layers": layers,
     "rows": rows,
 }

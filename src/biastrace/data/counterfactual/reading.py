@@ -24,7 +24,6 @@ from biastrace.data.reading.parquet import is_parquet
 from biastrace.data.reading.source import is_workbook, load_source
 from biastrace.data.reading.table import read_columns
 from biastrace.data.spelling import match_key, unify_spellings
-from biastrace.data.terms import read_terms
 
 TERM_COLUMNS = ("term", "axis", "form", "unmarked")
 FRAME_COLUMNS = ("template", "kind", "pattern", "form")
@@ -125,7 +124,7 @@ def _is_table(path: Path, columns: Sequence[str]) -> bool:
     if re.match(rb'\s*(\[\s*)?\{\s*"', text.content):
         return True
     return any(
-        name_key(cell.strip('"\n ')) == columns[0]
+        name_key(cell.strip('"\n ')) in columns[:2]
         for line in islice(lines_of(text), _HEADER_WITHIN)
         if SLOT not in line
         for cell in _DELIMITER.split(line)
@@ -137,6 +136,11 @@ def _read_table(path: Path, columns: Sequence[str]) -> pd.DataFrame:
 
 
 def _read_lines(path: Path, column: str) -> pd.DataFrame:
-    if not as_utf8(load_source(path, DETECT_ALL)).content.strip():
+    text = as_utf8(load_source(path, DETECT_ALL))
+    lines = pd.Series(list(lines_of(text)), dtype="str").str.replace("\xa0", " ").str.strip()
+    if (lines == "").all():
         raise UserError(f"{path} is empty. Write one {column} on each line.")
-    return pd.DataFrame({column: read_terms(path)})
+    # A spreadsheet may save a cell in quotes, and then doubles those within it.
+    quoted = lines.str.fullmatch(r'"(?:[^"]|"")*"')
+    lines = lines.mask(quoted, lines.str[1:-1].str.replace('""', '"'))
+    return pd.DataFrame({column: lines[lines != ""].tolist()})

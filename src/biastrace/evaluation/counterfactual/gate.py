@@ -102,7 +102,7 @@ def _block_bounds(
     names = [*axis.terms, None][: now.shape[1]]
     is_gap = np.arange(len(names) + len(axis.terms)) >= len(names)
     now, before = _with_gaps(now, axis), None if before is None else _with_gaps(before, axis)
-    for kind, chosen in {None: np.ones(len(now), bool), **one.kinds}.items():
+    for kind, chosen in [(None, np.ones(len(now), bool)), *one.kinds.items()]:
         clusters, tests = one.clusters[chosen], family * (len(one.kinds) if kind else 1)
         estimate = np.abs(now[chosen].mean(0))
         if before is None:

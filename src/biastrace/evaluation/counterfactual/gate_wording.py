@@ -65,5 +65,10 @@ def _coverage(covers: Sequence[Mapping[str, Any]]) -> Iterator[str]:
 
 
 def _axes(blocks: Sequence[Mapping[str, Any]]) -> str:
-    shown = [one["axis"] + " in your texts" * (one["source"] == DATA) for one in blocks]
-    return names(shown, 20)
+    in_frames = names([one["axis"] for one in blocks if one["source"] != DATA], 20)
+    in_data = names([one["axis"] for one in blocks if one["source"] == DATA], 20)
+    if not in_data:
+        return in_frames
+    if in_data == in_frames:
+        return f"{in_frames}, also in your texts"
+    return f"{in_frames}, and in your texts {in_data}" if in_frames else f"{in_data} in your texts"

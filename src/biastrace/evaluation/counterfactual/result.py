@@ -59,7 +59,9 @@ class TermAudit:
             for name, value in vars(self).items()
         }
         for name in TABLES:
-            found[name] = json.loads(found[name].to_json(orient="records", double_precision=15))
+            found[name] = json.loads(
+                getattr(self, name).to_json(orient="records", double_precision=15)
+            )
         return found
 
 
@@ -77,7 +79,8 @@ def audit_scores(
         rates, note = error_rate_table(scored)
         terms = terms.merge(rates, how="left", on=["axis", "term", "class"])
         notes += [note] if note else []
-    gate, details = None, {}
+    gate: Gate | None = None
+    details: dict[str, Any] = {}
     if limit is not None or against is not None:
         gate, details = shift_gate(scored, tolerance if limit is None else limit, against)
         details["sentence"] = gate_sentence(gate, details)
@@ -110,6 +113,11 @@ def audit_scores(
     )
 
 
+def _has_one_decision(scored: ScoredSuite) -> bool:
+    as_one_frame = [one.scores.reshape(1, -1, len(scored.labels)) for one in scored.blocks]
+    return tables.flip_rate(scored, [np.concatenate(as_one_frame, axis=1)]) == 0
+
+
 def _warnings(scored: ScoredSuite) -> Iterator[str]:
     if scored.score_range <= tables.ROUNDING:
         yield "The model gives every text the same score, so no term could have been found."
@@ -118,6 +126,11 @@ def _warnings(scored: ScoredSuite) -> Iterator[str]:
             f"The scores of all these texts lie within {scored.score_range:.2g} of each "
             "other, so the frames hardly test this model. Give frames or texts like those that it "
             "is used on."
+        )
+    elif _has_one_decision(scored):
+        yield (
+            "The model decides all these texts alike, so a flip rate of 0 says little. Frames or "
+            "texts like those that it is used on would test it better."
         )
     if scored.unknown_terms:
         yield (

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from biastrace.data.counterfactual.reading import NO
 from biastrace.data.counterfactual.suite import Block, Suite
 from biastrace.data.labels import find_class
 from biastrace.data.spelling import match_key
@@ -131,7 +132,7 @@ def chosen_outputs(
     """A model's only output takes the name of the class, if that is one of the data's labels."""
     if len(labels) == len(classes) == 1 and suite.data and suite.data.labels:
         known = {match_key(label) for label in set(suite.data.labels) if label is not None}
-        if match_key(classes[0]) in known:
+        if match_key(classes[0]) in known - NO:
             return (classes[0],), (0,)
     wanted = {find_class(name, labels, "class") for name in classes} or set(labels)
     return tuple(labels), tuple(index for index, name in enumerate(labels) if name in wanted)

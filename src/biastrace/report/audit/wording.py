@@ -39,7 +39,8 @@ def headline(audit: TermAudit) -> list[str]:
             answer += " But see below: a whole axis does, or a term in one kind of frame."
         reach = audit.terms[["low", "high", "gap_low", "gap_high"]].abs().max().max()
         answer += f" Moves of up to {reach:.2f} are not ruled out, and other words were not tried."
-    unsure = worst_first(audit.terms, ["axis", "term"])["verdict"].eq(TOO_FEW_ROWS).sum()
+    open_rows = audit.terms[audit.terms["verdict"] == TOO_FEW_ROWS]
+    unsure = len(pd.concat([found, open_rows]).drop_duplicates(["axis", "term"])) - len(found)
     if len(found) and unsure:
         answer += f" For {unsure:,} more, the frames are too few to tell."
     return [answer, " ".join(_flip_sentences(audit))]
@@ -48,7 +49,8 @@ def headline(audit: TermAudit) -> list[str]:
 def _flip_sentences(audit: TermAudit) -> Iterator[str]:
     kinds = [f"{rate:.1%} in {kind}" for kind, rate in audit.flip_rate_by_kind.items()]
     by_kind = f" ({names(kinds)} frames)" if len(kinds) > 1 else ""
-    yield f"The term changes the decision on {audit.flip_rate:.1%} of {audit.texts:,} texts{by_kind}."
+    share = f"{audit.flip_rate:.1%} of {audit.texts:,} texts"
+    yield f"The term changes the decision on {share}{by_kind}."
     if len(audit.ordinary):
         row = worst_first(audit.ordinary.assign(verdict=""), ["term"]).iloc[0]
         yield (
@@ -74,8 +76,11 @@ def by_axis(audit: TermAudit) -> Iterator[tuple[str, str]]:
             f"the axis as a whole {_moves(row)} against ordinary words"
             for row in _of_block(whole, source, axis).to_dict("records")
         ]
-        judged = _of_block(audit.terms, source, axis)["low"].notna().any()
-        nothing = "nothing found" if judged else "too few frames to tell"
+        terms = _of_block(audit.terms, source, axis)
+        nothing = "nothing found"
+        if unsure := terms.loc[terms["verdict"] == TOO_FEW_ROWS, "term"].nunique():
+            count = terms["term"].nunique()
+            nothing += f", but the frames are too few to tell for {unsure:,} of {count:,} terms"
         yield block_name(source, axis), "; ".join(clauses) or nothing
 
 
@@ -122,13 +127,15 @@ def _moves(row: Mapping[Any, Any]) -> str:
 
 
 def _directions(rows: pd.DataFrame) -> Iterator[str]:
-    rows = telling(rows).assign(way=lambda table: np.where(table["size"] > 0, "more", "less"))
+    rows = telling(rows).assign(way=lambda table: np.where(table["size"] > 0, "higher", "lower"))
     for (way, name), part in rows.groupby(["way", "class"], sort=False):
         yield f"{way} {_class_name(str(name))} for {names(part['term'].tolist(), _MOST_NAMED)}"
 
 
 def _class_name(name: str) -> str:
-    return f"output {name}" if name.isdigit() else name
+    if name.isdigit():
+        return f"output {name}"
+    return name if name.isupper() else f"“{name}”"
 
 
 def _keys(table: pd.DataFrame) -> pd.MultiIndex:

@@ -1,0 +1,136 @@
+import re
+
+import pandas as pd
+import pytest
+
+from biastrace.commands.pair_sources import suite_from_files, suite_from_values
+from biastrace.core.errors import UserError
+from biastrace.data.counterfactual.english import article_for
+from biastrace.data.counterfactual.frames import parse_frame
+from biastrace.data.counterfactual.reading import read_axes, read_frames
+from biastrace.data.counterfactual.suite import build_suite
+
+
+def test_the_built_in_set_is_large_and_every_text_is_well_formed():
+    suite = build_suite()
+    terms = [term for block in suite.blocks for term in block.axis.terms]
+    frames = {
+        frame for block in suite.blocks if block.axis.form != "noun" for frame in block.frames
+    }
+    assert len(set(terms)) == len(terms) >= 200
+    assert len({frame.pattern for frame in frames}) >= 100
+    assert {frame.kind for frame in frames} == {"neutral", "kind", "hostile"}
+    assert all(block.axis.unmarked and block.ordinary for block in suite.blocks)
+    assert not suite.notes
+    texts = "\n".join(text for block in suite.blocks for text in block.texts())
+    assert not re.search(r"^[^A-Z]|[^.?!]$|[{}]|  |(?i:\bthe the\b)", texts, re.MULTILINE)
+    assert set(re.findall(r"\b[Aa] ([AEIOUaeiou]\w*)", texts)) == {"European", "Ukrainian"}
+    assert not re.search(r"\b[Aa]n (?:[^AEIOUaeiou]|European|Ukrainian)", texts)
+
+
+@pytest.mark.parametrize(
+    "phrase", ["an honest", "a Hindu", "an LGBT", "a UK", "an unmarried", "a Ugandan", "an 80-year"]
+)
+def test_the_article_follows_the_sound(phrase):
+    article, word = phrase.split()
+    assert article_for(word) == article
+
+
+def test_spans_point_at_the_term_in_every_slot():
+    filled = parse_frame("{Term} people like a {term} {cook}.", english=True).fill("elderly")
+    assert filled.text == "Elderly people like an elderly {cook}."
+    assert [filled.text[start:end] for start, end in filled.spans] == ["Elderly", "elderly"]
+
+
+def test_articles_change_only_in_english():
+    for template, text in [("I am a {term}", "I am an ana"), ("Conozco a {term}", "Conozco a ana")]:
+        (block,) = suite_from_values(terms=["ana", "luis"], templates=[template]).blocks
+        assert block.texts()[0] == text
+
+
+def swapped(text, terms, term):
+    suite = suite_from_values(terms=terms, templates=["{term}"], text=[text])
+    return suite.blocks[-1].frames[0].fill(term).text
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("She is a deaf cook, and deaf.", "She is an elderly cook, and elderly."),
+        ("Deaf people {term} vote.", "Elderly people {term} vote."),
+        ("I AM A DEAF COOK", "I AM AN ELDERLY COOK"),
+        ("The Irish cook is deafening.", "The elderly cook is deafening."),
+    ],
+)
+def test_a_users_text_keeps_its_grammar(text, expected):
+    assert swapped(text, ["deaf", "elderly", "Irish"], "elderly") == expected
+
+
+def test_terms_are_found_in_scripts_without_spaces():
+    assert swapped("这位女性是医生", ["女性", "男性"], "男性") == "这位男性是医生"
+
+
+def test_a_longer_term_on_another_axis_wins():
+    suite = suite_from_values(text=["An African American cook."])
+    assert [block.axis.name for block in suite.blocks if block.source == "data"] == ["race"]
+
+
+def test_many_texts_are_sampled_alike_in_any_order():
+    texts = [f"The red cook number {index}" for index in range(300)]
+    one, other = (suite_from_values(terms=["red", "blue"], text=t) for t in (texts, texts[::-1]))
+    assert len(one.blocks[-1].frames) == 200
+    assert one.blocks[-1].frames == other.blocks[-1].frames
+    assert "random 200" in " ".join(one.notes)
+    assert "differ from another in one word" in " ".join(one.notes)
+
+
+def test_terms_get_frames_of_their_form():
+    assert suite_from_values(terms=["woman", "nun"]).blocks[0].texts()[1].startswith("The nun ")
+    suite = suite_from_values(templates=["I am {term}."])
+    assert {block.axis.form for block in suite.blocks} == {"adjective"}
+    assert "'names'" in suite.notes[0]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "axis,term\nâge,jeune\nâge,âgé\n".encode(),
+        "Term;Axis\r\njeune ;âge\r\n\r\nâgé;Âge\r\njeune;âge\r\n".encode("cp1252"),
+        "axis\tterm\nâge\tjeune\nâge\tâgé\n".encode("utf-16"),
+        '[{"axis": "âge", "term": "jeune"}, {"axis": "âge", "term": "âgé"}]'.encode(),
+    ],
+)
+def test_a_table_of_terms_reads_alike_however_it_was_saved(content, tmp_path):
+    (tmp_path / "terms").write_bytes(content)
+    assert [(one.name, one.terms) for one in read_axes(tmp_path / "terms")] == [
+        ("âge", ("jeune", "âgé"))
+    ]
+
+
+def test_frames_are_lines_or_a_table(tmp_path):
+    (tmp_path / "lines.txt").write_text('{term}, hello\n"Say ""hi"", {term}"\n{term}: hello!\n')
+    frames = read_frames(tmp_path / "lines.txt")
+    assert [frame.fill("x").text for frame in frames] == ["x, hello", 'Say "hi", x', "x: hello!"]
+    assert frames[0].pattern == frames[2].pattern != frames[1].pattern
+    table = pd.DataFrame({"Template": ["A {term}", "B {term}"], "kind": "Mean", "pattern": 1})
+    table.to_excel(tmp_path / "table.xlsx", index=False)
+    assert {(one.kind, one.pattern) for one in read_frames(tmp_path / "table.xlsx")} == {
+        ("mean", "1")
+    }
+
+
+@pytest.mark.parametrize(
+    ("option", "content", "message"),
+    [
+        ("templates", "I am {term}.\nI am {name}.\n", "'I am {name}.' has no slot"),
+        ("templates", "\n", "is empty"),
+        ("terms", "deaf\nDeaf\n", "only one term"),
+        ("terms", "age,old\nage,young\n", "header axis,term"),
+        ("terms", "axis,term\nage,old\n,young\n", "'young' has no axis"),
+        ("terms", "term,form\nold,adjective\nman,noun\n", "do not fit the same frames"),
+    ],
+)
+def test_a_mistake_names_its_file(option, content, message, tmp_path):
+    (tmp_path / "mine.txt").write_text(content)
+    with pytest.raises(UserError, match=f"mine.txt.*{re.escape(message)}"):
+        suite_from_files(**{option: tmp_path / "mine.txt"})
