@@ -1,16 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+TRANSFORMERS4 := .transformers4/.ready
 
-.PHONY: run setup test test-slurm bench reference golden lint lock
+.PHONY: run setup transformers4 test test-slurm bench reference golden lint lock
 
 run: $(READY)
 	$(BIN)/biastrace run config.yaml
 
 setup: $(READY)
 
+# For the test that exported models load in transformers 4.
+transformers4: $(TRANSFORMERS4)
+
 # Hundreds of jobs import the library, and may not be allowed to cache its bytecode themselves.
-test: $(READY)
+test: $(READY) $(TRANSFORMERS4)
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
@@ -48,4 +52,9 @@ $(READY): requirements.lock pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -r requirements.lock
 	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+$(TRANSFORMERS4): tests/export/transformers4.txt | $(READY)
+	rm -rf $(@D)
+	$(BIN)/pip install --quiet --no-deps --no-compile --target $(@D) -r $<
 	touch $@

@@ -14,12 +14,14 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 
 from biastrace.core.errors import UserError, listing
 from biastrace.core.files import read_json
+from biastrace.models.adapters import refuse_adapter
 from biastrace.models.outputs import HEAD_MODULES, check_head, no_head
 from biastrace.models.remote_code import copy_code, runs_remote_code
 from biastrace.settings.sources import custom_classes
 
 
 def load_config(folder: Path, *, permitted: bool = False) -> Any:
+    refuse_adapter(folder, folder)
     with _trust(folder, permitted) as trusted:
         return AutoConfig.from_pretrained(folder, trust_remote_code=trusted)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from biastrace.core.errors import UserError
 from biastrace.core.files import atomic, read_json, write_json
+from biastrace.models.adapters import refuse_adapter
 from biastrace.models.families import Shape, rough_shape, shape_of, why_not_packed
 from biastrace.models.remote_code import check_code, record_permission
 from biastrace.settings.sources import (
@@ -17,6 +18,8 @@ from biastrace.settings.sources import (
     model_files,
 )
 
+CARD, SOURCE_FILE = "README.md", "source.json"
+LICENCE_PATTERNS = ("LICEN[CS]E*", "NOTICE*", "COPYING*", "USE_POLICY*")
 _WEIGHTS = (".safetensors", ".bin")
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
 
@@ -40,6 +43,7 @@ def find_model(source: ModelSource, folder: Path | None = None) -> Path:
 
 
 def read_config(folder: Path, name: str) -> dict[str, Any]:
+    refuse_adapter(folder, name)
     try:
         config: dict[str, Any] = read_json(folder / "config.json")
         config["model_type"]
@@ -99,7 +103,7 @@ def copy_model(source: ModelSource, target: Path) -> None:
             raise UserError(f"The model folder {source.id} changed during the run. Run again.")
         revision = None if source.is_folder else folder.name
         write_json(
-            {"id": source.id, "revision": revision, "sha256": checksum}, scratch / "source.json"
+            {"id": source.id, "revision": revision, "sha256": checksum}, scratch / SOURCE_FILE
         )
     record_permission(source, target)
 
@@ -118,7 +122,7 @@ def _hub_snapshot(source: ModelSource) -> Path:
             snapshot_download(
                 source.id,
                 revision=source.revision,
-                allow_patterns=[*MODEL_FILE_PATTERNS, *code],
+                allow_patterns=[*MODEL_FILE_PATTERNS, CARD, *LICENCE_PATTERNS, *code],
                 ignore_patterns=["*/*", *skip],
             )
         )

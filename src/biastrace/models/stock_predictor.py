@@ -105,7 +105,10 @@ def _as_if_it_could_pad(config: Any) -> Iterator[None]:
 
 def readable_length(config: dict[str, Any], tokenizer: Any) -> int:
     """Where stock `truncation=True` cuts, unless the model has fewer positions than that."""
-    # A tokenizer that was saved without a limit states 1e30.
-    stated = tokenizer.model_max_length if tokenizer.model_max_length < 1e9 else None
-    limits = [limit for limit in (stated, longest_text(config)) if limit]
+    limits = [limit for limit in (stated_length(tokenizer), longest_text(config)) if limit]
     return min(limits, default=_LONGEST_WITHOUT_A_LIMIT)
+
+
+def stated_length(tokenizer: Any) -> int | None:
+    """A tokenizer that was saved without a limit states 1e30."""
+    return tokenizer.model_max_length if tokenizer.model_max_length < 1e9 else None
