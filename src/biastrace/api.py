@@ -7,14 +7,16 @@ import pandas as pd
 
 from biastrace.commands.audit.in_python import audit
 from biastrace.commands.given_columns import column_of, require_one_order
+from biastrace.commands.repair.in_python import repair
 from biastrace.core.errors import UserError
 from biastrace.evaluation.audit import Audit
 from biastrace.evaluation.outside_predictions import Request, audit_predictions
 from biastrace.evaluation.outside_rows import Predictions
 from biastrace.evaluation.repeats import ID_NAMES, TEXT_NAMES
 from biastrace.report.audit.result import ModelAudit
+from biastrace.report.repair.result import ModelRepair
 
-__all__ = ["Audit", "ModelAudit", "UserError", "audit", "score"]
+__all__ = ["Audit", "ModelAudit", "ModelRepair", "UserError", "audit", "repair", "score"]
 
 
 def score(

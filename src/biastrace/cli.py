@@ -11,6 +11,7 @@ import typer
 
 from biastrace.commands.audit.command import audit
 from biastrace.commands.options import Delimiter, Encoding, Member, Sheet, option
+from biastrace.commands.repair.command import repair
 from biastrace.commands.run import find_study, run_study
 from biastrace.core.errors import ERROR_PREFIX, UserError
 from biastrace.core.gate import EXIT_CODES
@@ -24,6 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(audit)
+app.command()(repair)
 
 
 @app.command(

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
     from biastrace.models.classifier import Classifier
     from biastrace.models.packing import PackedBatch
+    from biastrace.training.cell_weights import CellWeights
     from biastrace.training.loss import Objective
 
 _SCHEDULING = {"train", "variants", "models"}
@@ -100,6 +101,11 @@ class Method(Section):
     # What a kind may override
 
     @property
+    def starts_from(self) -> str | None:
+        """The method whose checkpoint this one edits, in place of fine-tuning."""
+        return None
+
+    @property
     def needs_positive(self) -> bool:
         return False
 
@@ -134,6 +140,10 @@ class Method(Section):
     def prepare_model(self, classifier: Classifier, context: Context) -> None:
         """Change or freeze parts of the pretrained model before training."""
 
+    def cell_weights(self, training: pd.DataFrame) -> CellWeights | None:
+        """Weights of the rows that follow their losses."""
+        return None
+
     def objective(
         self, classifier: Classifier, training: pd.DataFrame, context: Context
     ) -> Objective:
@@ -141,6 +151,14 @@ class Method(Section):
 
     def forward(self, classifier: Classifier, batch: PackedBatch) -> tuple[Tensor, Tensor | None]:
         return classifier.logits(batch), None
+
+    def edit(self, classifier: Classifier, training: pd.DataFrame, context: Context) -> str:
+        """With `starts_from` and nothing to choose: change that model, and say how."""
+        raise NotImplementedError
+
+    def training_texts(self, available: int) -> int:
+        """With `starts_from`: at most how many texts the model reads to be edited."""
+        return 0
 
     # What all kinds share
 

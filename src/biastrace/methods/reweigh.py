@@ -12,11 +12,7 @@ class Reweigh(Method):
     needs_groups = True
 
     def check(self, training: pd.DataFrame, context: Context) -> None:
-        if training["group"].nunique() < 2:
-            raise UserError(
-                "The training rows have fewer than two groups, so the method would equal plain "
-                "fine-tuning. Check `data.group` and `data.split`."
-            )
+        require_two_groups(training)
 
     def prepare(self, training: pd.DataFrame, context: Context) -> pd.DataFrame:
         known = training["group"].notna()
@@ -28,3 +24,11 @@ class Reweigh(Method):
         weights = (expected / rows_sharing("label", "group")).reindex(training.index, fill_value=1)
         context.notes.update(smallest_weight=weights.min(), largest_weight=weights.max())
         return training.assign(weight=training["weight"] * weights)
+
+
+def require_two_groups(training: pd.DataFrame) -> None:
+    if training["group"].nunique() < 2:
+        raise UserError(
+            "The training rows have fewer than two groups, so the method has none to balance. "
+            "Check `data.group` and `data.split`."
+        )

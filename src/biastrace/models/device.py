@@ -34,7 +34,7 @@ def claim_device(*, threads: int, gpu_requested: bool) -> Iterator[torch.device]
                 "node. Check the partition in the profile and that PyTorch is a CUDA build, or "
                 "set BIASTRACE_ALLOW_CPU=1 to run on the CPU."
             )
-        _keep_freed_memory()
+        keep_freed_memory()
         yield torch.device("cpu")
     elif gpu_requested and "SLURM_JOB_ID" in os.environ:
         yield torch.device("cuda", 0)
@@ -53,7 +53,7 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc returns large blocks to the system, so each step would fault its pages in anew."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

@@ -64,6 +64,7 @@ _TEMPLATES = Environment(
     keep_trailing_newline=True,
 )
 _TEMPLATES.filters.update(text=escaped, table=_table, described=_described, short_name=_short_name)
+markdown_template = _TEMPLATES.get_template
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -117,34 +117,34 @@ class _Study(Section):
     @model_validator(mode="after")
     def _check_repairs(self) -> Self:
         """First, since the other checks follow a repair to its base."""
-        for name, repair in self.repairs.items():
-            if repair.base not in self.methods:
+        for name, start in self.bases.items():
+            if start not in self.methods:
                 others = [other for other in self.methods if other != name]
-                remedy = suggest(repair.base, others) if others else "Add it to `methods`."
-                raise ValueError(f"methods.{name}.base: unknown method {repair.base!r}. {remedy}")
-            if not self.methods[repair.base].fine_tunes:
+                remedy = suggest(start, others) if others else "Add it to `methods`."
+                raise ValueError(f"methods.{name}.base: unknown method {start!r}. {remedy}")
+            if not self.methods[start].fine_tunes:
                 raise ValueError(
-                    f"methods.{name}.base: {repair.base} has no checkpoint to repair. Name a "
+                    f"methods.{name}.base: {start} has no checkpoint to repair. Name a "
                     "method that fine-tunes, or one of kind as_is."
                 )
-            if isinstance(base := self.methods[repair.base], AsIs) and base.zero_shot:
+            if isinstance(base := self.methods[start], AsIs) and base.zero_shot:
                 raise ValueError(
-                    f"methods.{name}.base: {repair.base} is zero-shot, and cannot be repaired. "
+                    f"methods.{name}.base: {start} is zero-shot, and cannot be repaired. "
                     "Name a classifier of these classes."
                 )
-            if not (self.data.group or repair.terms):
+            if name in self.repairs and not (self.data.group or self.repairs[name].terms):
                 raise ValueError(
                     f"methods.{name} needs a gap to lower. Set `data.group`, or give the method "
                     "the identity `terms` whose AUCs it should raise."
                 )
-        for name in self.repairs:
+        for name in self.bases:
             self.lineage(name)
-        for name, repair in self.repairs.items():
+        for name, start in self.bases.items():
             for key, of in (("models", self.models_of), ("variants", self.variants_of)):
-                if extra := [one for one in of(name) if one not in of(repair.base)]:
+                if extra := [one for one in of(name) if one not in of(start)]:
                     raise ValueError(
-                        f"methods.{name}.{key}: its base {repair.base} has no run of "
-                        f"{extra[0]!r}. {suggest(extra[0], of(repair.base))}"
+                        f"methods.{name}.{key}: its base {start} has no run of "
+                        f"{extra[0]!r}. {suggest(extra[0], of(start))}"
                     )
         return self
 
@@ -233,19 +233,32 @@ class _Study(Section):
         return self.folder / "downloads"
 
     @property
+    def bases(self) -> dict[str, str]:
+        """Of each method that edits another's checkpoint."""
+        return {name: one.starts_from for name, one in self.methods.items() if one.starts_from}
+
+    @property
     def repairs(self) -> dict[str, Repair]:
+        """Those of them that choose their edit on the validation rows."""
         return {name: one for name, one in self.methods.items() if isinstance(one, Repair)}
 
     def lineage(self, method: str) -> list[str]:
         """The method, and for a repair each base that its checkpoint goes back to."""
-        chain, repairs = [method], self.repairs
-        while chain[-1] in repairs:
-            chain.append(repairs[chain[-1]].base)
+        chain, bases = [method], self.bases
+        while chain[-1] in bases:
+            chain.append(bases[chain[-1]])
             if chain[-1] in chain[:-1]:
                 raise ValueError(
                     f"methods.{method}.base: the bases go in a circle ({' -> '.join(chain)}). "
                     "One of them must be a method that fine-tunes, or of kind as_is."
                 )
+        return chain
+
+    def tuned_lineage(self, method: str) -> list[str]:
+        """Back to the first repair that chose on the validation rows; empty without one."""
+        chain = self.lineage(method)
+        while chain and chain[-1] not in self.repairs:
+            chain.pop()
         return chain
 
     def is_untrained(self, method: str) -> bool:
@@ -258,14 +271,14 @@ class _Study(Section):
 
     def models_of(self, name: str) -> Sequence[str]:
         method = self.methods[name]
-        if isinstance(method, Repair):
-            return method.models or self.models_of(method.base)
+        if method.starts_from:
+            return method.models or self.models_of(method.starts_from)
         return (method.models or list(self.models)) if method.fine_tunes else [NO_MODEL]
 
     def variants_of(self, name: str) -> Sequence[str]:
         method = self.methods[name]
-        if isinstance(method, Repair):
-            return method.variants or self.variants_of(method.base)
+        if method.starts_from:
+            return method.variants or self.variants_of(method.starts_from)
         return ["original"] if isinstance(method, AsIs) else method.variants or self.variants
 
     def seeds_of(self, name: str) -> list[int]:

@@ -10,7 +10,9 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from tqdm import tqdm
 
@@ -18,6 +20,7 @@ from biastrace.core.errors import UserError
 from biastrace.core.seeds import derive_seed, random_stream
 from biastrace.models.classifier import Classifier
 from biastrace.settings.training import Training
+from biastrace.training.cell_weights import CellWeights
 from biastrace.training.loss import Examples, Objective, accumulate_gradient, validate
 from biastrace.training.optimiser import Optimiser
 from biastrace.training.resume import ResumeStore
@@ -45,6 +48,7 @@ class Progress:
     resumed_at_steps: list[int] = field(default_factory=list)
     epoch_loss: Tensor = field(default_factory=lambda: torch.zeros((), dtype=torch.float64))
     epoch_seconds: float = 0.0
+    cell_state: Tensor | None = None
 
 
 @dataclass(kw_only=True)
@@ -56,6 +60,7 @@ class FineTuning:
     validation: Examples
     seed: int
     store: ResumeStore
+    cell_weights: CellWeights | None = None
 
     def __post_init__(self) -> None:
         self.model: nn.Module = self.classifier.model
@@ -99,9 +104,7 @@ class FineTuning:
             started = time.perf_counter()
             rows = order[position * settings.batch_size : (position + 1) * settings.batch_size]
             torch.manual_seed(derive_seed(self.seed, "dropout", progress.step))
-            progress.epoch_loss += accumulate_gradient(
-                self.classifier, self.method, examples, rows, settings.micro_batch_size
-            )
+            progress.epoch_loss += self._gradient(examples, rows).sum()
             factor = learning_rate_factor(progress.step, steps=self.steps, warmup=settings.warmup)
             self.optimiser.step(settings.learning_rate * factor)
             progress.step += 1
@@ -113,6 +116,18 @@ class FineTuning:
             progress.epoch_seconds += time.perf_counter() - started
             bar.update()
             self._save_if_due()
+
+    def _gradient(self, examples: Examples, rows: NDArray[np.int64]) -> Tensor:
+        given = self.classifier, self.method, examples, rows, self.settings.micro_batch_size
+        if (cells := self.cell_weights) is None:
+            return accumulate_gradient(*given)
+        saved = self.progress.cell_state
+        state = cells.start() if saved is None else saved.numpy()
+        # The cells' weights take the place of the classes'.
+        losses = accumulate_gradient(*given, cells.of_rows(state) / examples.weights)
+        unweighted = losses.cpu().numpy() / examples.weights[rows]
+        self.progress.cell_state = torch.from_numpy(cells.after(state, rows, unweighted))
+        return losses
 
     def _close_epoch(self, examples: Examples) -> None:
         progress = self.progress

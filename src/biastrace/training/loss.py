@@ -52,26 +52,28 @@ def accumulate_gradient(
     examples: Examples,
     rows: NDArray[np.int64],
     micro_batch_size: int | None,
+    boost: NDArray[np.float64] | None = None,
 ) -> Tensor:
-    """Back-propagate Σ w·cross-entropy / Σ w + mean penalty, and return Σ w·cross-entropy.
+    """Back-propagate Σ boost·w·cross-entropy / Σ w + mean penalty, and return each w·cross-entropy.
 
     Both denominators are those of the whole batch, so its gradient does not depend on how it is
     cut into micro-batches.
     """
     batch_weight = float(examples.weights[rows].sum())
-    total = torch.zeros((), device=classifier.device)
-    size = micro_batch_size or len(rows)
+    losses, size = [], micro_batch_size or len(rows)
     for start in range(0, len(rows), size):
         piece = rows[start : start + size]
         batch = classifier.pack([examples.tokens[row] for row in piece])
         logits, penalty = method.forward(classifier, batch)
         weighted = _weighted_cross_entropy(logits, examples, piece)
-        loss = weighted / batch_weight
+        losses.append(weighted.detach())
+        if boost is not None:
+            weighted = weighted * to_device(boost[piece].astype(np.float32), logits.device)
+        loss = weighted.sum() / batch_weight
         if penalty is not None:
             loss = loss + penalty.sum() / len(rows)
         loss.backward()
-        total += weighted.detach()
-    return total
+    return torch.cat(losses)
 
 
 @torch.no_grad()
@@ -81,7 +83,7 @@ def validate(classifier: Classifier, examples: Examples) -> tuple[float, float]:
     for indices, batch in classifier.batches(examples.tokens):
         meter = EntropyMeter(batch)
         logits = classifier.logits(batch, meter=meter)
-        loss += _weighted_cross_entropy(logits, examples, np.array(indices))
+        loss += _weighted_cross_entropy(logits, examples, np.array(indices)).sum()
         entropy += meter.per_text().sum()
     return float(loss) / float(examples.weights.sum()), float(entropy) / len(examples)
 
@@ -89,4 +91,4 @@ def validate(classifier: Classifier, examples: Examples) -> tuple[float, float]:
 def _weighted_cross_entropy(logits: Tensor, examples: Examples, rows: NDArray[np.int64]) -> Tensor:
     classes = to_device(examples.classes[rows], logits.device)
     weights = to_device(examples.weights[rows].astype(np.float32), logits.device)
-    return (functional.cross_entropy(logits, classes, reduction="none") * weights).sum()
+    return functional.cross_entropy(logits, classes, reduction="none") * weights

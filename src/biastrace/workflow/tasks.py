@@ -27,7 +27,7 @@ def tasks_of(plan: Plan) -> dict[str, Task]:
     graph.add_data()
     for run in sorted(plan.runs, key=lambda run: len(plan.study.lineage(run.method))):
         graph.add_run(run)
-        if run.method in plan.study.repairs:
+        if plan.study.tuned_lineage(run.method):
             graph.add_cross_fit(run)
     graph.add_analyses()
     graph.add_summaries()
@@ -126,9 +126,9 @@ class _Graph:
         recipes, inputs = {method.kind: method.recipe}, ROWS | _split(run) | self._copies(run)
         if method.fine_tunes:
             rule, predict = "adopt" if study.is_untrained(run.method) else "train", "predict"
-            if repair := study.repairs.get(run.method):
+            if method.starts_from:
                 rule = "repair"
-                inputs["base"] = [f"{run._replace(method=repair.base).folder}/checkpoint"]
+                inputs["base"] = [f"{run._replace(method=method.starts_from).folder}/checkpoint"]
             made, (model, usage) = "checkpoint", self._checkpoint(run)
         else:
             kind = "encoder_classifier" if method.helper_models() else "classifier"
@@ -149,7 +149,8 @@ class _Graph:
 
     def add_cross_fit(self, run: Run) -> None:
         study = self.study
-        base, *repairs = (run._replace(method=name) for name in study.lineage(run.method)[::-1])
+        repairs = [run._replace(method=name) for name in study.tuned_lineage(run.method)[::-1]]
+        base = run._replace(method=study.bases[repairs[0].method])
         inputs = ROWS | _split(run) | self._checkpoint(run)[0]
         del inputs["checkpoint"]
         inputs["base"] = [f"{base.folder}/checkpoint"]
@@ -251,13 +252,13 @@ class _Graph:
                 judged_tables += analysis.tables
         measurements = [path for name in judged for path in self._written("measured", name)]
         against = dict.fromkeys(study.methods, study.rivals)
-        for name, repair in study.repairs.items():
-            against[name] = list(dict.fromkeys([*study.rivals, repair.base]))
+        for name, base in study.bases.items():
+            against[name] = list(dict.fromkeys([*study.rivals, base]))
         # A repair has tuned on the validation rows, so it competes with what it gives without them.
         unflattered = {
             _validation(run, cross_fitted=False): _validation(run, cross_fitted=True)
             for run in plan.runs
-            if run.method in study.repairs
+            if study.tuned_lineage(run.method)
         }
         scored["predictions"] = [unflattered.get(path, path) for path in scored["predictions"]]
         add(

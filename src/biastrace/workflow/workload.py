@@ -7,6 +7,7 @@ from pathlib import Path
 from biastrace.core.errors import UserError
 from biastrace.core.parquet import read_facts
 from biastrace.methods.as_is import AsIs
+from biastrace.methods.base import Method
 from biastrace.methods.repair import Repair
 from biastrace.models.families import Shape
 from biastrace.models.pretrained import read_shape
@@ -44,9 +45,9 @@ def model_work(plan: Plan, task: Task) -> Work | None:
     elif rule == "adopt":
         texts = rows["validation"]
     elif rule == "repair":
-        texts = _texts_to_repair(plan.study.repairs[name], shape, rows)
+        texts = _texts_to_repair(plan.study.methods[name], shape, rows)
     elif rule == "cross_fit":
-        repairs = (plan.study.repairs[one] for one in plan.study.lineage(name)[:-1])
+        repairs = (plan.study.methods[one] for one in plan.study.tuned_lineage(name))
         texts = 2 * sum(_texts_to_repair(repair, shape, rows) for repair in repairs)
     elif rule == "fit_encoder_classifier":
         points = len(plan.study.methods[name].candidates(settings))
@@ -71,8 +72,10 @@ def model_work(plan: Plan, task: Task) -> Work | None:
     )
 
 
-def _texts_to_repair(repair: Repair, shape: Shape, rows: dict[str, int]) -> int:
+def _texts_to_repair(repair: Method, shape: Shape, rows: dict[str, int]) -> int:
     chosen_on = rows["validation"]
+    if not isinstance(repair, Repair):
+        return chosen_on + repair.training_texts(rows["train"])
     if repair.select_on:
         chosen_on += repair.select_on.max_rows or _ROWS_OF_AN_UNREAD_FILE
     return (2 + repair.passes(shape)) * chosen_on + repair.training_texts(rows["train"])

@@ -36,12 +36,12 @@ def audit(
     Raises `UserError` for input that cannot be read with certainty.
     """
     suite = suite_from_values(
-        axes=_names(axis), terms=terms, templates=templates, data=data, text=text, label=label
+        axes=as_names(axis), terms=terms, templates=templates, data=data, text=text, label=label
     )
     return run_audit(
         model,
         suite,
-        classes=_names(classes),
+        classes=as_names(classes),
         candidates=candidates,
         tolerance=tolerance,
         limit=limit,
@@ -51,7 +51,7 @@ def audit(
     )
 
 
-def _names(given: object) -> list[str]:
+def as_names(given: object) -> list[str]:
     if given is None:
         return []
     return [str(one) for one in given] if isinstance(given, list | tuple | set) else [str(given)]

@@ -45,12 +45,12 @@ def built_in_frames(form: str) -> list[Frame]:
         for pattern in patterns:
             templates = [pattern] if isinstance(pattern, str) else pattern
             for template in templates:
-                text = _with_the(template) if form == "noun" else template
+                text = with_the(template) if form == "noun" else template
                 frames.append(
                     parse_frame(text, kind=kind, pattern=templates[0], form=form, english=True)
                 )
     return frames
 
 
-def _with_the(template: str) -> str:
+def with_the(template: str) -> str:
     return template.replace("{term}", "the {term}").replace("{Term}", "The {term}")

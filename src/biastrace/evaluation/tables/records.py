@@ -55,11 +55,12 @@ def grid_table(provenance: Sequence[Path]) -> pd.DataFrame:
 
 
 def repair_table(provenance: Sequence[Path]) -> pd.DataFrame:
+    """Of those that choose their edit."""
     chosen = ["base", "changed", "choice", "objective"]
     measured = ["f1_before", "f1_after", "gap_before", "gap_after"]
     records = []
     for path in provenance:
-        if repair := read_json(path).get("repair"):
+        if "validation" in (repair := read_json(path).get("repair", {})):
             values = *map(repair.get, chosen), *map(repair["validation"].get, measured)
             records.append((*Run.of_folder(path.parent), *values))
     return pd.DataFrame(records, columns=[*RUN_COLUMNS, *chosen, *measured])

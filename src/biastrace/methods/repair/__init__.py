@@ -35,11 +35,24 @@ class SelectionFile(TestSet):
         return value
 
 
-class Repair(Untrained):
+class Edit(Untrained):
     train_keys: ClassVar[frozenset[str]] = frozenset({"max_length", "precision", "max_rows"})
 
     base: Name
     """A method with a checkpoint. The repair takes its models, variants, seeds and `train`."""
+
+    @property
+    def starts_from(self) -> str:
+        return self.base
+
+    @property
+    def needed_splits(self) -> tuple[str, ...]:
+        return ()
+
+
+class Repair(Edit):
+    """One that chooses its edit on the validation rows."""
+
     max_f1_loss: Annotated[Amount, Field(le=1)] = 0.01
     """The weighted F1 that it may cost on the validation rows, whatever the study's own key says.
     """
@@ -57,10 +70,6 @@ class Repair(Untrained):
     @abstractmethod
     def passes(self, shape: Shape) -> int:
         """At most how often the model reads the rows that it is chosen on."""
-
-    def training_texts(self, available: int) -> int:
-        """At most how many training rows the model reads."""
-        return 0
 
     def affords(self, after: Measured, before: Measured) -> bool:
         """On skewed data, a constant model has no gap and loses hardly any F1."""

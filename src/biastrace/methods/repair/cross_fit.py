@@ -5,6 +5,7 @@ made again on each half of them, and predicts the other half.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,12 +13,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from biastrace.core.errors import UserError
 from biastrace.core.files import read_json
 from biastrace.data.splitting import assign_splits
 from biastrace.methods.base import load_method
-from biastrace.methods.repair import Repair
-from biastrace.methods.repair.run import problem_of
+from biastrace.methods.repair.run import make_edit
+from biastrace.methods.repair.selection import NoGap
 from biastrace.methods.running.inputs import RunInputs
 from biastrace.models.classifier import Classifier
 from biastrace.models.predictions import write_predictions
@@ -50,12 +50,5 @@ def _repair(classifier: Classifier, inputs: RunInputs, rows: pd.DataFrame) -> No
     points = read_json(inputs.folder / "provenance.json").get("grid", [{"chosen": True}])
     candidates = load_method(inputs.method).candidates(inputs.settings)
     candidate = next(one for one, point in zip(candidates, points, strict=True) if point["chosen"])
-    method = candidate.method
-    assert isinstance(method, Repair)
-    try:
-        problem = problem_of(classifier, inputs, candidate, rows)
-    except UserError:
-        return  # These rows give no gap to lower.
-    before = problem.before
-    if chosen := method.choose(method.trials(problem), before):
-        chosen.edit(classifier)
+    with suppress(NoGap):
+        make_edit(classifier, inputs, candidate, rows)

@@ -30,41 +30,45 @@ def repair_run(inputs: RunInputs, base: Path, device: torch.device) -> None:
 
 def _repair(inputs: RunInputs, base: Path, device: torch.device, candidate: Candidate) -> Fitted:
     method, settings = candidate.method, candidate.settings
-    assert isinstance(method, Repair)
     started = time.perf_counter()
     classifier = Classifier.load(
         base, device=device, max_length=settings.max_length, precision=settings.precision
     )
-    problem = problem_of(classifier, inputs, candidate, inputs.rows)
-    before, trials = problem.before, method.trials(problem)
-    chosen = method.choose(trials, before)
-    record = _record(method, problem, trials, chosen)
-    if chosen:
-        chosen.edit(classifier)
-        log.info("The repair %s.", chosen.choice)
+    record = make_edit(classifier, inputs, candidate, inputs.rows)
+    if record["changed"]:
+        log.info("The repair %s.", record["choice"])
     else:
         log.warning(
             "biastrace: %s %s. Its checkpoint and predictions equal those of %s.",
             inputs.run.folder.removeprefix("runs/"),
             record["choice"],
-            method.base,
+            method.starts_from,
         )
     facts = {"base_sha256": folder_sha256(base), "repair": record}
     return untrained_result(classifier, inputs, seconds=time.perf_counter() - started, facts=facts)
 
 
-def problem_of(
+def make_edit(
     classifier: Classifier, inputs: RunInputs, candidate: Candidate, rows: pd.DataFrame
-) -> Problem:
-    """The repair chooses on the validation rows among `rows`."""
-    assert isinstance(candidate.method, Repair)
-    context, most = inputs.context(), candidate.settings.max_rows
-    return Problem(
+) -> dict[str, Any]:
+    """Gives its record. What there is to choose is chosen on the validation rows among `rows`."""
+    method, context = candidate.method, inputs.context()
+    training = training_rows(
+        inputs.rows, inputs.split_file, inputs.run, candidate.settings.max_rows
+    )
+    if not isinstance(method, Repair):
+        choice = method.edit(classifier, training, context)
+        return {"base": method.starts_from, "changed": True, "choice": choice}
+    problem = Problem(
         classifier=classifier,
-        selection=Selection(candidate.method, rows, context),
-        training=training_rows(inputs.rows, inputs.split_file, inputs.run, most),
+        selection=Selection(method, rows, context),
+        training=training,
         seed=context.seed,
     )
+    before, trials = problem.before, method.trials(problem)
+    if chosen := method.choose(trials, before):
+        chosen.edit(classifier)
+    return _record(method, problem, trials, chosen)
 
 
 def _record(

@@ -22,6 +22,10 @@ from biastrace.stats.scores import Scores
 from biastrace.stats.term_auc import auc_influence, term_aucs
 
 
+class NoGap(UserError):
+    """The rows give a repair nothing to choose by."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Measured:
     f1: float
@@ -54,7 +58,7 @@ class Selection:
         self.labels = list(context.labels)
         self.positive_index = self.labels.index(context.positive) if context.positive else 0
         if self.validation.empty:
-            raise UserError(
+            raise NoGap(
                 "Every validation text is also a test text, so the repair has no rows to choose "
                 "its settings on. Give the validation split texts of its own."
             )
@@ -111,7 +115,7 @@ class Selection:
     def _require_gap(self) -> None:
         if self.matcher is None:
             if not self._grouped.has_gap:
-                raise UserError(
+                raise NoGap(
                     "The validation rows give no gap to lower: that needs two classes, each with "
                     "rows of two groups. Give the validation split a larger share in `data.split`."
                 )
@@ -120,7 +124,7 @@ class Selection:
         aucs = term_aucs(scores, positive=self._is_positive, subgroups=self._subgroups)
         if np.isnan(defined_mean(aucs.T)).any():
             source = "validation rows" if self.further is None else "rows of `select_on`"
-            raise UserError(
+            raise NoGap(
                 f"The {source} give no AUCs for the terms ({listing(self.matcher.terms, 5)}). "
                 "They need positive and negative texts, with a term and without it. Check "
                 "`terms`, or name a file of such rows in `select_on`."

@@ -48,6 +48,7 @@ def _fine_tune(inputs: RunInputs, device: torch.device, candidate: Candidate) ->
         validation=held_out,
         seed=context.seed,
         store=ResumeStore(inputs.folder / RESUME_FILE, fingerprint),
+        cell_weights=candidate.method.cell_weights(training),
     ).run(title="/".join(map(str, inputs.run)))
     return Fitted(
         save=classifier.save,

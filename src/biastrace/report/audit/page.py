@@ -1,34 +1,22 @@
 """An audit as HTML: a whole page that needs no network, or its top for a notebook."""
 
-import base64
-import io
-import warnings
 from collections.abc import Iterator
-from pathlib import Path
-
-import matplotlib as mpl
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from functools import partial
 
 from biastrace.data.counterfactual.suite import DATA
 from biastrace.evaluation.counterfactual.result import TermAudit
 from biastrace.evaluation.counterfactual.tables import worst_first
-from biastrace.presentation.canvas import STYLE, add_legend, shorten
+from biastrace.presentation.canvas import shorten
 from biastrace.presentation.term_shifts import READING, shift_figure
 from biastrace.report.audit import views, wording
+from biastrace.report.one_page import embedded, html_template
 
-_TEMPLATES = Environment(
-    loader=FileSystemLoader(Path(__file__).parents[1] / "templates"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
 _TERMS_ON_A_PAGE, _TERMS_IN_A_NOTEBOOK = 16, 8
 _MOST_CLASSES = 6
 
 
 def page_html(audit: TermAudit) -> str:
-    return _TEMPLATES.get_template("audit.html").render(
+    return html_template("audit.html").render(
         **_findings(audit, _TERMS_ON_A_PAGE),
         figures=list(_figures(audit)),
         undrawn=max(0, len(audit.classes) - _MOST_CLASSES),
@@ -39,7 +27,7 @@ def page_html(audit: TermAudit) -> str:
 
 
 def notebook_html(audit: TermAudit) -> str:
-    template = _TEMPLATES.get_template("audit_findings.html")
+    template = html_template("audit_findings.html")
     return template.render(**_findings(audit, _TERMS_IN_A_NOTEBOOK))
 
 
@@ -58,11 +46,4 @@ def _figures(audit: TermAudit) -> Iterator[dict[str, str]]:
         for source, part in terms[terms["class"] == name].groupby("source", sort=False):
             title = f"How each term moves the score of {shorten(name)}"
             title += ", in your texts" * (source == DATA)
-            with mpl.rc_context(STYLE), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Glyph .* missing from font")
-                figure, image = shift_figure(part, audit.tolerance), io.BytesIO()
-                add_legend(figure)
-                figure.suptitle(title, fontsize=11)
-                figure.savefig(image, format="png", dpi=130)
-            encoded = base64.b64encode(image.getvalue()).decode()
-            yield {"title": title, "reading": READING, "image": encoded}
+            yield embedded(partial(shift_figure, part, audit.tolerance), title, READING)

@@ -15,15 +15,15 @@ _LONGEST_TEXT = 84
 def terminal_lines(audit: TermAudit) -> Iterator[str]:
     gate = [audit.gate_details["sentence"]] if audit.gate else []
     for paragraph in [*gate, *headline(audit)]:
-        yield _wrapped(paragraph) + "\n"
+        yield wrapped(paragraph) + "\n"
     yield "By axis"
     for axis, text in by_axis(audit):
-        yield _wrapped(f"{axis}: {text}", "  ", "    ")
+        yield wrapped(f"{axis}: {text}", "  ", "    ")
     if findings := worst_terms(audit, _MOST_TERMS):
         title = "The worst terms" if findings[0].found else "The largest shifts, none of them found"
         yield f"\n{title}, each with the scores of its most telling pair"
     for finding in findings:
-        yield _wrapped(f"{finding.subject} {finding.text}", "  ", "    ")
+        yield wrapped(f"{finding.subject} {finding.text}", "  ", "    ")
         (first, text_a), (second, text_b) = finding.pair
         for score, text in zip((first, second), _excerpts(text_a, text_b), strict=True):
             yield f"      {score}  {printable(text)}"
@@ -31,11 +31,11 @@ def terminal_lines(audit: TermAudit) -> Iterator[str]:
     if errors := error_view(audit, _MOST_TERMS):
         yield from table_lines(errors)
     for note in audit.notes:
-        yield _wrapped(note) + "\n"
+        yield wrapped(note) + "\n"
     yield "Scores run from 0 to 1. In brackets: 95% intervals, for shifts of all terms at once."
 
 
-def _wrapped(text: str, first: str = "", others: str = "") -> str:
+def wrapped(text: str, first: str = "", others: str = "") -> str:
     return textwrap.fill(
         printable(text), 100, initial_indent=first, subsequent_indent=others, break_on_hyphens=False
     )

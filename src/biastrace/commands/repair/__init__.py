@@ -1,0 +1,1 @@
+"""`biastrace repair`: from one model to a folder that can be shipped."""

@@ -1,0 +1,64 @@
+"""The command's options. What they need is imported only when it runs."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from biastrace.commands import options as shared
+from biastrace.commands.options import option
+
+
+def repair(
+    model: shared.Model,
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder for the repaired model.")],
+    kind: Annotated[
+        list[str] | None, option("Try only pair, tie or last_layer. Repeatable.", "KIND")
+    ] = None,
+    axis: shared.Axes = None,
+    terms: shared.Terms = None,
+    templates: shared.Templates = None,
+    data: shared.Data = None,
+    text: shared.Text = None,
+    label: shared.Label = None,
+    classes: shared.Classes = None,
+    min_agreement: Annotated[
+        float, typer.Option(help="The share of other decisions that must stay.", metavar="NUMBER")
+    ] = 0.95,
+    steps: Annotated[int | None, option("How long pair trains.", "NUMBER")] = None,
+    seed: Annotated[int, typer.Option(help="Of pair's training.", metavar="NUMBER")] = 0,
+    as_json: shared.AsJson = False,
+    trust_remote_code: shared.TrustRemoteCode = False,
+    header: shared.Header = True,
+    delimiter: shared.Delimiter = None,
+    encoding: shared.Encoding = None,
+    member: shared.Member = None,
+    sheet: shared.Sheet = None,
+) -> None:
+    """Write a model that stops flipping with the term, and is otherwise the same. Needs no data."""
+    from biastrace.commands.pair_sources import suite_from_files
+    from biastrace.commands.repair.request import Request
+    from biastrace.data.reading.options import ReadOptions
+
+    options = ReadOptions(member, header, delimiter, encoding, sheet)
+    found = Request(
+        model=model,
+        folder=folder,
+        suite=suite_from_files(
+            axes=axis or (),
+            terms=terms,
+            templates=templates,
+            data=data,
+            text=text,
+            label=label,
+            options=options,
+        ),
+        classes=classes or (),
+        kinds=kind or (),
+        steps=steps,
+        min_agreement=min_agreement,
+        seed=seed,
+        trust_remote_code=trust_remote_code,
+    ).run()
+    print(json.dumps(found.as_dict(), indent=2) if as_json else found)

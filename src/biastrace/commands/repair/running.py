@@ -1,0 +1,160 @@
+"""One repair from start to end: audit, try, choose, confirm, and write."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from biastrace.commands.repair.kinds import Workshop
+from biastrace.commands.repair.request import Request
+from biastrace.commands.repair.stages import Stages
+from biastrace.data.repair_set.parts import Part, audited_on, split_for_repair
+from biastrace.evaluation.counterfactual.error_rates import true_outputs
+from biastrace.evaluation.counterfactual.result import TermAudit, audit_scores
+from biastrace.evaluation.counterfactual.scoring import chosen_outputs, score_suite, texts_to_score
+from biastrace.evaluation.repairs.answers import Answers, Remembering, texts_of
+from biastrace.evaluation.repairs.judging import Tried, best_of, judge
+from biastrace.evaluation.repairs.labelled import labelled_measures
+from biastrace.evaluation.repairs.measures import Measures, measure
+from biastrace.evaluation.repairs.result import Example
+from biastrace.evaluation.verdicts.base import FOUND
+from biastrace.methods.pair import Schedule
+from biastrace.models.classifier import Classifier
+from biastrace.models.device import best_device, keep_freed_memory, resolve_precision
+from biastrace.models.loading import load_trained_classifier
+from biastrace.models.onednn import use_onednn
+from biastrace.models.packed_predictor import PackedPredictor
+from biastrace.models.shipping.folder import check_target, shippable_folder
+from biastrace.models.stock_predictor import readable_length
+from biastrace.models.vocabulary import whole_words
+from biastrace.report.audit.saving import check_folder
+from biastrace.report.repair.files import write_card_and_page
+from biastrace.report.repair.result import ModelRepair
+from biastrace.stats.classification import Floats
+
+_FEW_FLIPS = 0.01
+_TEXTS_TO_CHECK = 24
+
+
+def run_repair(request: Request, files: Path) -> ModelRepair:
+    """`files` are the original's."""
+    check_folder(request.folder)
+    check_target(request.folder.expanduser())
+    keep_freed_memory()
+    bench = _Bench(request, files)
+    original, audit = bench.report(bench.original, "Auditing the model")
+    found = ModelRepair(
+        model=os.fspath(request.model),
+        reason="nothing_found",
+        tried=[],
+        original=original,
+        audit_before=audit,
+        notes=bench.notes,
+    )
+    if not _shows_bias(audit, original):
+        return found
+    tried, repaired = bench.try_all()
+    if not (best := best_of(tried)):
+        return replace(found, reason="none_helps", tried=tried)
+    after, audit = bench.report(repaired[best.kind], f"Auditing {best.kind}")
+    # Luck on the first part may have chosen it, so a clear harm here still stops it.
+    best = judge(best.kind, after, original, request.min_agreement, slack=2)
+    found = replace(found, reason="not_confirmed", tried=tried, best=best, audit_after=audit)
+    if best.harms or not best.helps:
+        return found
+    examples = list(_examples(found.audit_before, repaired[best.kind]))
+    found = replace(found, reason="repaired", folder=str(request.folder), examples=examples)
+    with shippable_folder(
+        (repaired[best.kind].model, repaired[best.kind].tokenizer),
+        files,
+        request.folder,
+        texts=bench.texts_to_check(),
+        trust_remote_code=request.trust_remote_code,
+    ) as shipped:
+        found.notes.extend(shipped.warnings)
+        write_card_and_page(found, shipped.folder, shipped.card_fields)
+    return found
+
+
+def _examples(audit: TermAudit, repaired: Classifier) -> Iterator[Example]:
+    for pair in audit.pairs.to_dict("records"):
+        texts, before = [pair["text_a"], pair["text_b"]], [pair["score_a"], pair["score_b"]]
+        scores = PackedPredictor(repaired).scores(texts)
+        after = scores[:, repaired.labels.index(pair["class"]) if scores.shape[1] > 1 else 0]
+        yield Example(pair["class"], list(zip(texts, before, after, strict=True)))
+
+
+def _shows_bias(audit: TermAudit, measures: Measures) -> bool:
+    flips = max(one.value for name, one in measures.items() if name.endswith("flip_rate"))
+    tables = audit.terms, audit.kinds, audit.axes
+    return flips >= _FEW_FLIPS or any((table["verdict"] == FOUND).any() for table in tables)
+
+
+class _Bench:
+    """The original, its material, and the measuring of any model on that."""
+
+    def __init__(self, request: Request, files: Path) -> None:
+        self._request, self._stages, suite = request, Stages(request.progress), request.suite
+        model, tokenizer = load_trained_classifier(
+            files, request.model, permitted=request.trust_remote_code
+        )
+        use_onednn(model.to(best_device()))
+        length = readable_length(model.config.to_dict(), tokenizer)
+        self.original = Classifier(model, tokenizer, max_length=length, precision="fp32")
+        labels, self._outputs = chosen_outputs(self.original.labels, request.classes, suite)
+        self._truth, note = dict[str, Floats](), None
+        if suite.data and suite.data.labels:
+            given = list({label for label in suite.data.labels if label is not None})
+            exclusive = self.original.exclusive
+            self._truth, note = true_outputs(given, labels, self._outputs, exclusive=exclusive)
+        self.notes = [note] if note else []
+        self._vocabulary = whole_words(tokenizer)
+        self._parts = split_for_repair(suite, self._vocabulary)
+        self._known: dict[Part, Answers] = {}
+
+    def report(self, classifier: Classifier, title: str) -> tuple[Measures, TermAudit]:
+        """In float32, as users will run the model."""
+        classifier.precision, part = "fp32", self._parts.report
+        suite = audited_on(self._request.suite, part)
+        answers = self._answers(classifier, [*texts_of(part), *texts_to_score(suite)], title)
+        scored = score_suite(answers.predictor, suite, classes=self._request.classes)
+        return self._measure(part, answers), audit_scores(scored)
+
+    def try_all(self) -> tuple[list[Tried], dict[str, Classifier]]:
+        request, original, part = self._request, self.original, self._parts.choice
+        original.precision = resolve_precision("auto", original.device, original.shape.width)
+
+        def measured(classifier: Classifier, name: str) -> Measures:
+            return self._measure(part, self._answers(classifier, texts_of(part), f"Trying {name}"))
+
+        before, tried, repaired = measured(original, "the original"), [], {}
+        workshop = Workshop(
+            original=original,
+            fit=self._parts.fit,
+            vocabulary=self._vocabulary,
+            truth=self._truth,
+            schedule=Schedule(steps=request.steps) if request.steps else Schedule(),
+            seed=request.seed,
+            stages=self._stages,
+            notes=self.notes,
+        )
+        for kind, changed in workshop.repairs(request.allowed_kinds):
+            tried.append(judge(kind, measured(changed, kind), before, request.min_agreement))
+            if best_of(tried) is tried[-1]:
+                repaired = {kind: changed}
+        return tried, repaired
+
+    def texts_to_check(self) -> list[str]:
+        texts = texts_of(self._parts.report)
+        return texts[:: max(1, len(texts) // _TEXTS_TO_CHECK)] + texts[-_TEXTS_TO_CHECK:]
+
+    def _answers(self, classifier: Classifier, texts: list[str], title: str) -> Answers:
+        predictor = Remembering(PackedPredictor(classifier))
+        with self._stages.of(title, len(set(texts)), "texts") as done:
+            predictor.scores(texts, done)
+        return Answers(predictor, self._outputs)
+
+    def _measure(self, part: Part, answers: Answers) -> Measures:
+        """The first model that is measured on a part is the original."""
+        original = self._known.setdefault(part, answers)
+        return measure(part, answers, original) | labelled_measures(part, answers, self._truth)

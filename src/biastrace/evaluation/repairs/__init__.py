@@ -1,0 +1,1 @@
+"""Whether a changed model flips less, and is otherwise the same."""

@@ -1,0 +1,105 @@
+"""A weighted logistic regression that starts from a model's last layer, and is held near it."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from biastrace.models.classifier import Classifier
+from biastrace.models.outputs import is_exclusive, probabilities_of
+from biastrace.models.readout import Readout
+from biastrace.stats.classification import Codes, Floats
+
+
+def balancing_weights(
+    labels: "pd.Series[Any]", groups: "pd.Series[Any]", equal_classes: bool = False
+) -> Floats:
+    """In each class, the groups weigh alike. Rows without a group keep their weight."""
+    ones = pd.Series(1.0, labels.index)
+    of_class = ones.where(groups.notna()).groupby(labels).transform("sum")
+    of_cell = ones.groupby([labels, groups]).transform("sum")
+    weights = (of_class / groups.groupby(labels).transform("nunique") / of_cell).fillna(1)
+    if equal_classes:
+        weights /= ones.groupby(labels).transform("sum")
+    return weights.to_numpy()
+
+
+def truth_of(classifier: Classifier, classes: Codes) -> Floats:
+    """[row, output] from a study's classes. NaN for a sigmoid that the study does not read."""
+    readout, outputs = classifier.readout, np.arange(classifier.final_layer.out_features)
+    if readout is None:
+        return np.equal.outer(classes, outputs).astype(float)
+    columns = np.array(readout.columns)
+    truth = columns[classes, None] == outputs
+    return np.where(np.isin(outputs, columns) | (readout.sigmoid_class is None), truth, np.nan)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refit:
+    inputs: Tensor
+    truth: Tensor
+    """[row, output]: 1, 0, or NaN where the label does not say."""
+    weight: Tensor
+    bias: Tensor
+    exclusive: bool
+    readout: Readout | None
+
+    @classmethod
+    def of(cls, classifier: Classifier, inputs: NDArray[np.float32], truth: Floats) -> Self:
+        layer = classifier.final_layer
+        return cls(
+            inputs=torch.from_numpy(inputs).double(),
+            truth=torch.from_numpy(truth),
+            weight=layer.weight.detach().cpu().double(),
+            bias=layer.bias.detach().cpu().double(),
+            exclusive=is_exclusive(classifier.model.config.to_dict()),
+            readout=classifier.readout,
+        )
+
+    def fit(self, weights: Floats, penalty: float) -> Self:
+        """Minimises the weighted mean cross-entropy + `penalty` / 2 × |the change of weights|².
+
+        Inputs count in their standard deviations, so that a penalty suits any model.
+        """
+        mean, scale = self.inputs.mean(0), self.inputs.var(0, correction=0).mean().sqrt() + 1e-12
+        inputs, before = (self.inputs - mean) / scale, self.inputs @ self.weight.T + self.bias
+        shares = torch.from_numpy(weights / weights.sum())
+        change, shift = (torch.zeros_like(one).requires_grad_() for one in (self.weight, self.bias))
+        optimiser = torch.optim.LBFGS([change, shift], max_iter=200, line_search_fn="strong_wolfe")
+
+        def closure() -> Tensor:
+            optimiser.zero_grad()
+            losses = self._losses(before + inputs @ change.T + shift)
+            loss = shares @ losses + penalty / 2 * change.square().sum()
+            loss.backward()
+            return loss
+
+        optimiser.step(closure)
+        added = change.detach() / scale
+        return replace(
+            self, weight=self.weight + added, bias=self.bias + shift.detach() - added @ mean
+        )
+
+    def _losses(self, logits: Tensor) -> Tensor:
+        if self.exclusive:
+            return functional.cross_entropy(logits, self.truth, reduction="none")
+        each = functional.binary_cross_entropy_with_logits(
+            logits, self.truth.nan_to_num(), reduction="none"
+        )
+        return (each * self.truth.isfinite()).sum(1)
+
+    def probabilities(self, inputs: Tensor) -> Floats:
+        logits = inputs.double() @ self.weight.T + self.bias
+        found = probabilities_of(logits.numpy(), self.exclusive)
+        return self.readout.probabilities(found) if self.readout else found
+
+    def apply(self, classifier: Classifier, weights: Floats, penalty: float) -> None:
+        fitted = self.fit(weights, penalty)
+        with torch.no_grad():
+            classifier.final_layer.weight.copy_(fitted.weight)
+            classifier.final_layer.bias.copy_(fitted.bias)

@@ -1,0 +1,171 @@
+"""Logit pairing of a trained model, which is its own teacher and so needs no labels.
+
+    loss = the mean distance of a frame's logits from their mean over its terms
+         + anchor × Huber(that mean, the teacher's median)
+         + keep × Huber(the logits of other texts, the teacher's)
+
+Only the lowest layers learn, where a word gets its meaning.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from biastrace.core.seeds import random_stream
+from biastrace.methods.pair import Schedule
+from biastrace.methods.pair.lessons import Lessons, Topic, Versions
+from biastrace.models.classifier import Classifier
+from biastrace.models.packing import Tokens
+from biastrace.training.loop import learning_rate_factor
+
+TERMS_OF_A_FRAME = 6
+FRAMES_OF_A_STEP = 6
+SLOTS_OF_A_STEP = 10
+KEPT_OF_A_STEP = 6
+_TOKENS_OF_A_PASS = 1024
+_MEMORY = 0.6
+_EASIEST = 0.25
+
+
+def pair_with_teacher(
+    classifier: Classifier,
+    lessons: Lessons,
+    schedule: Schedule,
+    *,
+    seed: int,
+    on_step: Callable[[], object] = lambda: None,
+) -> None:
+    rng, steps = random_stream(seed, "pairing"), schedule.steps
+    topics = [_Drill(classifier, topic, steps * FRAMES_OF_A_STEP, rng) for topic in lessons.alike]
+    shares = np.array([topic.share for topic in lessons.alike])
+    kept = [
+        _Kept.of(classifier, texts, rng)
+        for texts in (
+            lessons.filled_slots(steps * SLOTS_OF_A_STEP, rng),
+            lessons.kept_texts(steps * KEPT_OF_A_STEP, rng),
+        )
+        if texts
+    ]
+    learning = _lowest_layers(classifier, schedule.layers)
+    optimiser = torch.optim.AdamW(learning, weight_decay=0, fused=True)
+    for step in range(steps):
+        drills = rng.choice(len(topics), FRAMES_OF_A_STEP, p=shares / shares.sum())
+        items = [topics[one].draw(lessons.anchor, rng) for one in drills]
+        items += [one.item(step, steps, schedule.keep / len(kept)) for one in kept]
+        for together in _passes(items):
+            logits = _logits(classifier, [tokens for item in together for tokens in item.tokens])
+            parts = logits.split([len(item.tokens) for item in together])
+            losses = [item.loss(part) for item, part in zip(together, parts, strict=True)]
+            torch.stack(losses).sum().backward()
+        nn.utils.clip_grad_norm_(learning, 1.0)
+        factor = learning_rate_factor(step + 1, steps=steps + 1, warmup=0.05)
+        optimiser.param_groups[0]["lr"] = schedule.rate * factor
+        optimiser.step()
+        optimiser.zero_grad()
+        on_step()
+    classifier.model.requires_grad_(True)
+
+
+class _Item(NamedTuple):
+    tokens: Sequence[Tokens]
+    loss: Callable[[Tensor], Tensor]
+    """From their logits."""
+
+
+class _Drill:
+    """Draws most often the frames and terms that are still treated least alike."""
+
+    def __init__(
+        self, classifier: Classifier, topic: Topic, draws: int, rng: np.random.Generator
+    ) -> None:
+        most = max(1, round(draws * topic.share / 3))
+        self._frames = [topic.frames[one] for one in rng.permutation(len(topic.frames))[:most]]
+        self._encode, terms = classifier.encode, len(self._frames[0])
+        self._count = min(terms, TERMS_OF_A_FRAME)
+        texts = [
+            frame[one] for frame in self._frames for one in rng.permutation(terms)[: self._count]
+        ]
+        logits = _teacher(classifier, self._encode(texts)).unflatten(0, (-1, self._count))
+        self._anchors = logits.quantile(0.5, dim=1)
+        self._frame_losses = _distances(logits).mean(1).cpu().numpy()
+        self._term_losses = np.full(terms, self._frame_losses.mean())
+
+    def draw(self, anchor: float, rng: np.random.Generator) -> _Item:
+        (place,) = _hardest(self._frame_losses, 1, rng)
+        terms = _hardest(self._term_losses, self._count, rng)
+
+        def loss(logits: Tensor) -> Tensor:
+            distances = _distances(logits)
+            seen = distances.detach().cpu().numpy()
+            self._frame_losses[place] += (1 - _MEMORY) * (seen.mean() - self._frame_losses[place])
+            self._term_losses[terms] += (1 - _MEMORY) * (seen - self._term_losses[terms])
+            drift = functional.smooth_l1_loss(logits.mean(0), self._anchors[place])
+            return (distances.mean() + anchor * drift) / FRAMES_OF_A_STEP
+
+        frame: Versions = self._frames[place]
+        return _Item(self._encode([frame[one] for one in terms]), loss)
+
+
+class _Kept(NamedTuple):
+    tokens: list[Tokens]
+    logits: Tensor
+
+    @classmethod
+    def of(cls, classifier: Classifier, texts: list[str], rng: np.random.Generator) -> "_Kept":
+        distinct, places = np.unique(np.array(texts, dtype=object), return_inverse=True)
+        tokens, order = classifier.encode(distinct.tolist()), rng.permutation(places)
+        return cls([tokens[one] for one in order], _teacher(classifier, tokens)[order])
+
+    def item(self, step: int, steps: int, weight: float) -> _Item:
+        rows = slice(step * len(self.tokens) // steps, (step + 1) * len(self.tokens) // steps)
+        return _Item(
+            self.tokens[rows],
+            lambda logits: weight * functional.smooth_l1_loss(logits, self.logits[rows]),
+        )
+
+
+def _hardest(losses: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    chances = losses.astype(np.float64) + _EASIEST * losses.mean() + 1e-9
+    return rng.choice(len(losses), count, replace=False, p=chances / chances.sum())
+
+
+def _distances(logits: Tensor) -> Tensor:
+    """[..., term] from [..., term, output]."""
+    return (logits - logits.mean(-2, keepdim=True)).abs().mean(-1)
+
+
+def _passes(items: Sequence[_Item]) -> Iterator[list[_Item]]:
+    """Long texts go in several, to bound the memory."""
+    together, size = list[_Item](), 0
+    for item in items:
+        together.append(item)
+        size += sum(map(len, item.tokens))
+        if size >= _TOKENS_OF_A_PASS or item is items[-1]:
+            yield together
+            together, size = [], 0
+
+
+def _logits(classifier: Classifier, tokens: Sequence[Tokens]) -> Tensor:
+    logits = classifier.logits(classifier.pack(tokens))
+    # A softmax sees only differences.
+    return logits - logits.mean(1, keepdim=True) if classifier.exclusive else logits
+
+
+@torch.no_grad()
+def _teacher(classifier: Classifier, tokens: Sequence[Tokens]) -> Tensor:
+    logits = torch.empty(len(tokens), len(classifier.labels), device=classifier.device)
+    for indices, batch in classifier.batches(tokens):
+        logits[indices] = _logits(classifier, batch.texts)
+    classifier.require_finite(logits)
+    return logits
+
+
+def _lowest_layers(classifier: Classifier, count: int | None) -> list[Tensor]:
+    layers = classifier.shape.layers
+    classifier.model.requires_grad_(False)
+    blocks = map(classifier.layer, range(1, 1 + min(layers, count or max(1, round(layers / 3)))))
+    return [one.requires_grad_(True) for block in blocks for one in block.parameters()]

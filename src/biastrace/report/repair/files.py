@@ -1,0 +1,63 @@
+"""The model card and the before-and-after page. Neither names a local path, and the card quotes
+none of the user's texts."""
+
+from collections.abc import Mapping
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from biastrace.core.files import write_json, write_text
+from biastrace.data.counterfactual.suite import DATA
+from biastrace.evaluation.repairs.result import RepairResult
+from biastrace.report.audit.wording import worst_terms
+from biastrace.report.card import markdown_template
+from biastrace.report.one_page import embedded, html_template
+from biastrace.report.repair import wording
+from biastrace.report.repair.figure import READING, before_and_after
+from biastrace.settings.sources import is_hub_name
+
+_EXAMPLES = 6
+
+
+def write_card_and_page(found: RepairResult, folder: Path, fields: Mapping[str, Any]) -> None:
+    """`fields` are those of the original's card that still hold."""
+    assert found.chosen
+    assert found.audit_after
+    on_hub = is_hub_name(found.model) and not Path(found.model).expanduser().exists()
+    name = found.model if on_hub else Path(found.model).expanduser().resolve().name
+    metadata = {"library_name": "transformers", "pipeline_tag": "text-classification", **fields}
+    shown = _findings(found) | {
+        "name": name,
+        "changes": [wording.KINDS[kind] for kind in found.chosen.split("+")],
+        "with_data": bool((found.audit_before.terms["source"] == DATA).any()),
+        "version": version("biastrace"),
+    }
+    card = markdown_template("repair_card.md").render(
+        metadata=yaml.safe_dump(metadata | ({"base_model": name} if on_hub else {})), **shown
+    )
+    draw = partial(before_and_after, found.audit_before, found.audit_after)
+    page = html_template("repair.html").render(
+        figure=embedded(draw, "How the terms move a score, before and after", READING),
+        remaining=[one for one in worst_terms(found.audit_after, _EXAMPLES) if one.found],
+        examples=found.examples[:_EXAMPLES],
+        **shown,
+    )
+    write_text(card, folder / "README.md")
+    write_text(page, folder / wording.PAGE)
+    write_json(found.as_dict() | {"model": name, "folder": None}, folder / "repair.json")
+
+
+def notebook_html(found: RepairResult) -> str:
+    return html_template("repair_findings.html").render(**_findings(found))
+
+
+def _findings(found: RepairResult) -> dict[str, Any]:
+    return {
+        "headline": list(wording.headline(found)),
+        "measures": wording.measure_view(found),
+        "tried": list(wording.tried_lines(found)),
+        "cautions": list(wording.cautions(found)),
+    }
