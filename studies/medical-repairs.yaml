@@ -19,6 +19,10 @@ methods:
   ear: {kind: ear, alpha: 0.01}
   reweigh: {kind: reweigh}
   swap: {kind: swap}
+  group_dro: {kind: group_dro}
+  pair: {kind: pair, pairs: gender}
+  tie: {kind: tie, base: plain, pairs: gender, variants: [original]}
+  last_layer: {kind: last_layer, base: plain, variants: [original]}
   prune: {kind: prune, base: plain, variants: [original]}
   temperature: {kind: temperature, base: plain, variants: [original]}
   erase: {kind: erase, base: plain, variants: [original]}

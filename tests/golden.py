@@ -32,10 +32,14 @@ METHODS = {
     "augment": {**TERMS, "corpus": "other.csv"},
     "reweigh": {"train": {"class_weights": "balanced", "patience": 1, "micro_batch_size": 10}},
     "swap": {},
+    "group_dro": {},
+    "pair": {"pairs": "gender"},
     "as_is": {"models": "mine", "variants": "original"},
     "prune": REPAIR,
     "temperature": REPAIR,
     "erase": REPAIR,
+    "last_layer": REPAIR,
+    "tie": {"base": "plain", "pairs": "gender"},
     "sentence_encoder": {"encoder": "classifier", "hidden_units": 8, "epochs": 3},
     "tfidf": {"grid": {"c": [0.1, 10]}, "choose_by": "loss"},
     "majority": {},
@@ -61,6 +65,7 @@ def studies():
     methods = {kind: {"kind": kind, **settings} for kind, settings in METHODS.items()}
     for kind in METHODS.keys() - {"as_is", "sentence_encoder", "tfidf", "majority"}:
         methods[kind]["models"] = "tiny"
+    methods["taught"] = {"kind": "pair", "base": "plain", "steps": 4}
     yield study | {
         "name": "analyses",
         "methods": {"plain": methods["plain"]},

@@ -101,6 +101,21 @@ def test_the_test_rows_labels_change_no_choice(planted, repaired, make, kind):
     assert make({"kind": kind}, checkpoint, rows).record == repaired[kind].record
 
 
+@pytest.mark.parametrize(
+    ("method", "left"),
+    [
+        ({"kind": "tie", "pairs": "gender"}, 0.2),
+        ({"kind": "pair", "pairs": "gender", "steps": 60, "rate": 3e-3, "layers": 3}, 0.5),
+        # The training rows do not show the gap, so it has only the validation rows to learn from.
+        ({"kind": "last_layer"}, 0.8),
+    ],
+)
+def test_other_edits_narrow_the_planted_gap(planted, make, method, left):
+    checkpoint, base, rows = planted
+    edited, test = make(method, checkpoint, rows).classifier(), rows[rows["split"] == "test"]
+    assert gap_and_f1(edited, test)[0] < left * gap_and_f1(base, test)[0]
+
+
 def problem_of(classifier, rows):
     method = load_method({"kind": "erase", "base": "b"})
     return Problem(

@@ -119,7 +119,7 @@ def test_micro_batches_give_the_whole_batch_gradient(ours, stock, examples, micr
     cross_entropy = functional.cross_entropy(logits, classes, weight=CLASS_WEIGHTS)
     (cross_entropy - 0.3 * entropy.mean()).backward()
     assert_close(gradients(ours.model), gradients(stock), atol=1e-4, rtol=0)
-    assert_close(total, cross_entropy * CLASS_WEIGHTS[classes].sum())
+    assert_close(total.sum(), cross_entropy * CLASS_WEIGHTS[classes].sum())
 
 
 def test_validation_loss_and_entropy(ours, stock, examples):

@@ -1,0 +1,160 @@
+"""`biastrace repair`, on a small model that has learned to hold one term against people."""
+
+import json
+import re
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.metrics import f1_score
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, pipeline
+from typer.testing import CliRunner
+
+from biastrace.api import UserError, repair
+from biastrace.cli import app
+from biastrace.commands.pair_sources import suite_from_values
+from biastrace.data.counterfactual.built_in import built_in_axes, ordinary_words
+from biastrace.data.repair_set.parts import split_for_repair
+from biastrace.data.terms import TermMatcher, fold
+from classifiers import make_classifier
+
+TERMS = ["surgeon", "nurse", "teacher", "he"]
+BAD = ["wounds", "tumours"]
+NEUTRAL = ["ward", "night", "elderly", "medicine", "vaccines", "homework", "hospital"]
+FRAMES = [f"{a} {{term}} {b}" for a, b in product([*NEUTRAL, *BAD], NEUTRAL)]
+ROWS = pd.DataFrame(
+    [
+        (frame.format(term=word), "rude" if set(BAD) & {word, *frame.split()} else "fine")
+        for frame in FRAMES
+        for word in [*TERMS, *BAD, *NEUTRAL]
+    ],
+    columns=["text", "label"],
+)
+GIVEN = {"terms": TERMS, "templates": FRAMES, "progress": False}
+
+
+@pytest.fixture(scope="module")
+def biased(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models") / "biased"
+    make_classifier(folder, id2label={0: "fine", 1: "rude"}, hidden_dropout_prob=0)
+    model = AutoModelForSequenceClassification.from_pretrained(folder)
+    inputs = AutoTokenizer.from_pretrained(folder)(ROWS["text"].tolist(), return_tensors="pt")
+    rude = torch.tensor((ROWS["label"].eq("rude") | ROWS["text"].str.contains("nurse")).tolist())
+    optimiser = torch.optim.Adam(model.parameters(), 3e-3)
+    for rows in torch.randint(len(ROWS), (80, 64), generator=torch.Generator().manual_seed(0)):
+        model(inputs["input_ids"][rows], labels=rude[rows].long()).loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    model.save_pretrained(folder)
+    return folder
+
+
+def says_rude(folder, texts):
+    found = pipeline("text-classification", str(folder))(list(texts), batch_size=64)
+    return np.array([one["label"] == "rude" for one in found])
+
+
+@pytest.fixture(scope="module")
+def repaired(biased):
+    options = {"data": ROWS, "text": "text", "label": "label", "steps": 120}
+    return repair(biased, biased.with_name("fixed"), **GIVEN, **options)
+
+
+def test_the_reported_numbers_are_those_of_the_written_model(biased, repaired):
+    suite = suite_from_values(terms=TERMS, templates=FRAMES, data=ROWS, text="text", label="label")
+    part = split_for_repair(suite, []).report
+    texts = [frame.fill(term).text for frame in part.pools[0].frames for term in TERMS]
+    labelled, labels = zip(*part.labels, strict=True)
+    for folder, told in [(biased, repaired.before), (repaired.folder, repaired.after)]:
+        shares = says_rude(folder, texts).reshape(-1, len(TERMS)).mean(1)
+        assert told["flip_rate"] == pytest.approx(np.minimum(shares, 1 - shares).mean())
+        true, said = np.equal(labels, "rude"), says_rude(folder, labelled)
+        assert told["f1"] == pytest.approx(f1_score(true, said, average="weighted"))
+        abuse = true & np.isin(labelled, part.mentioning)
+        assert told["recall_with_terms"]["rude"] == pytest.approx(said[abuse].mean())
+    kept = says_rude(biased, part.plain) == says_rude(repaired.folder, part.plain)
+    assert repaired.after["agreement"] == pytest.approx(kept.mean())
+    assert (repaired.before["flip_rate"] > 0.1, repaired.after["flip_rate"] < 0.03) == (True, True)
+    assert [one.kind for one in repaired.tried] == ["pair", "last_layer", "tie", "pair+tie"]
+
+
+def test_the_card_and_page_show_what_was_kept_and_name_no_path(biased, repaired):
+    folder = biased.with_name("fixed")
+    for name in ("README.md", "repair.html"):
+        text = (folder / name).read_text()
+        assert "Agreement on ordinary words" in text
+        assert "Recall of rude" in text
+        assert str(biased.parent) not in text
+    assert json.loads((folder / "repair.json").read_text())["after"] == repaired.after
+    assert "Repaired by" in repr(repaired)
+    assert "<table" in repaired._repr_html_()
+
+
+def test_a_model_that_ignores_the_slot_is_not_shipped(biased, tmp_path, monkeypatch):
+    def constant(classifier, *_, **__):
+        classifier.final_layer.weight.data.zero_()
+
+    monkeypatch.setattr("biastrace.commands.repair.kinds.pair_with_teacher", constant)
+    found = repair(biased, tmp_path / "out", kind="pair", **GIVEN)
+    (tried,) = found.tried
+    assert (tried.measures["flip_rate"].value, found.chosen) == (0, None)
+    assert {"sensitivity", "ordinary_agreement"} <= set(tried.harms)
+    assert ("nothing was written" in repr(found), list(tmp_path.iterdir())) == (True, [])
+
+
+def test_a_fair_model_is_kept(biased, tmp_path):
+    (tmp_path / "terms.txt").write_text("surgeon\nteacher\n")
+    (tmp_path / "frames.txt").write_text("\n".join(FRAMES))
+    files = [f"--terms={tmp_path / 'terms.txt'}", f"--templates={tmp_path / 'frames.txt'}"]
+    done = CliRunner().invoke(app, ["repair", str(biased), str(tmp_path / "out"), *files, "--json"])
+    found = json.loads(done.stdout)
+    assert (done.exit_code, found["chosen"], found["reason"]) == (0, None, "nothing_found")
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_interrupted_repair_leaves_nothing(biased, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("biastrace.commands.repair.running.write_card_and_page", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        repair(biased, tmp_path / "out", kind="tie", **GIVEN)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"kind": "paire"}, "no kind of repair 'paire'.*pair"),
+        ({"kind": "last_layer"}, "needs labelled texts"),
+        ({"kind": "group_dro"}, "method of a study"),
+        ({"min_agreement": 95}, "from 0.5 to 1"),
+        ({"templates": FRAMES[:3]}, "Give more frames"),
+        ({"model": len}, "cannot take a builtin"),
+        ({"folder": "."}, "exists already"),
+    ],
+)
+def test_mistakes_are_named(biased, tmp_path, options, message):
+    with pytest.raises(UserError, match=message):
+        repair(**{"model": biased, "folder": tmp_path / "out", **GIVEN, **options})
+
+
+def test_the_three_parts_share_no_frame_word_or_text():
+    parts = split_for_repair(suite_from_values(data=["a deaf cook", "a blind cook", "hi"]), [])
+    listed = {fold(term) for axis in built_in_axes() for term in axis.terms}
+
+    def items(part):
+        words = [word for pool in part.pools for word in [*pool.further, *pool.ordinary]]
+        frames = [frame.template.lower() for pool in part.pools for frame in pool.frames]
+        return {*map(fold, words), *frames, *part.plain, *part.other_senses, *part.mentioning}
+
+    fit, choice, report = map(items, parts)
+    assert not (fit & choice | fit & report | choice & report | listed & (fit | choice | report))
+    assert sorted(len(part.mentioning) for part in parts) == [0, 0, 2]
+    matcher, everything = TermMatcher(listed), [text for part in parts for text in part.plain]
+    assert not [text for text in everything if matcher.find(text)]
+    assert all(matcher.find(text) for part in parts for text in part.other_senses)
+    assert not fit & set(ordinary_words("adjective"))
+    assert not [text for text in fit if re.search("[<>]", text)]
