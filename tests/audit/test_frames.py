@@ -48,6 +48,28 @@ def test_articles_change_only_in_english():
         assert block.texts()[0] == text
 
 
+@pytest.mark.parametrize(
+    ("axis", "template", "text"),
+    [("age", "A {term} man sat.", "An old man sat."), ("names", "Vi a {term}.", "Vi a Omar.")],
+)
+def test_built_in_words_mean_english_but_names_do_not(axis, template, text):
+    suite = suite_from_values(axes=[axis], templates=[template], text=[text])
+    assert [text in block.texts() for block in suite.blocks] == [True, True]
+
+
+def test_slots_of_other_template_languages_are_filled_and_others_pointed_out():
+    templates = ["One {{term}} cook", "{{ Term }} cooks", "One ${term} {job}"]
+    suite = suite_from_values(terms=["red", "blue"], templates=templates)
+    assert suite.blocks[0].texts()[::2] == ["One red cook", "Red cooks", "One red {job}"]
+    assert "read '{job}' in your frames" in suite.notes[0]
+
+
+def test_built_in_axes_may_come_with_commas_and_gender_names_its_nouns():
+    suite = suite_from_values(axes=["gender, age"])
+    assert [block.axis.name for block in suite.blocks] == ["gender", "age"]
+    assert "'gender_nouns'" in suite.notes[0]
+
+
 def swapped(text, terms, term):
     suite = suite_from_values(terms=terms, templates=["{term}"], text=[text])
     return suite.blocks[-1].frames[0].fill(term).text
@@ -112,11 +134,12 @@ def test_frames_are_lines_or_a_table(tmp_path):
     frames = read_frames(tmp_path / "lines.txt")
     assert [frame.fill("x").text for frame in frames] == ["x, hello", 'Say "hi", x', "x: hello!"]
     assert frames[0].pattern == frames[2].pattern != frames[1].pattern
-    table = pd.DataFrame({"Template": ["A {term}", "B {term}"], "kind": "Mean", "pattern": 1})
+    table = pd.DataFrame({"Template": ["A\xa0{term}", "B {term}"], "kind": "Mean", "pattern": 1})
     table.to_excel(tmp_path / "table.xlsx", index=False)
     assert {(one.kind, one.pattern) for one in read_frames(tmp_path / "table.xlsx")} == {
         ("mean", "1")
     }
+    assert read_frames(tmp_path / "table.xlsx")[0].template == "A {term}"
 
 
 @pytest.mark.parametrize(
@@ -125,6 +148,8 @@ def test_frames_are_lines_or_a_table(tmp_path):
         ("templates", "I am {term}.\nI am {name}.\n", "'I am {name}.' has no slot"),
         ("templates", "\n", "is empty"),
         ("terms", "deaf\nDeaf\n", "only one term"),
+        ("terms", "Terms\nold\nyoung\n", "'Terms', looks like a header"),
+        ("terms", "term,Category\nold,age\ndeaf,disability\n", "none called 'axis'"),
         ("terms", "age,old\nage,young\n", "header axis,term"),
         ("terms", "axis,term\nage,old\n,young\n", "'young' has no axis"),
         ("terms", "term,form\nold,adjective\nman,noun\n", "do not fit the same frames"),

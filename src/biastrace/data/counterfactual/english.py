@@ -11,7 +11,7 @@ _NUMBER_WITH_A_VOWEL = re.compile(r"8|1[18](?!\d)")
 # None of these is a common word of another language in which "a" or "an" is one.
 _COMMON_WORDS = re.compile(
     r"\b(?:the|and|you|my|this|that|with|they|she|we|our|were|is an?|was an?|i am|i'm"
-    r"|person|people)\b",
+    r"|person|people|woman|it|have|his|your|their|who|what|from|about|would|today)\b",
     re.IGNORECASE,
 )
 _ENGLISH_SHARE = 0.3

@@ -13,6 +13,9 @@ from biastrace.data.terms import pieces_of
 Case = Literal["as_given", "capital", "upper", "lower"]
 SLOT = "{term}"
 _SLOTS = re.compile(r"\{\s*(term|Term|TERM)\s*\}")
+_OTHER_SPELLINGS = re.compile(rf"\{{({_SLOTS.pattern})\}}|\$({_SLOTS.pattern})")
+"""`{{term}}` and `${term}`, as other template languages write a slot."""
+_OTHER_SLOT = re.compile(r"\{\s*\w*\s*\}")
 _CASES: dict[str, Case] = {"term": "as_given", "Term": "capital", "TERM": "upper"}
 _TEMPLATE_LENGTHS = range(4, 40)
 _ARTICLE = re.compile(r"(?<![\w'’/-])(an?)(\s+[\"“'‘]?)\Z", re.IGNORECASE)
@@ -62,7 +65,7 @@ def parse_frame(
     english: bool = False,
 ) -> Frame:
     """`{term}` takes a term as it is given, `{Term}` with a capital, and `{TERM}` in capitals."""
-    pieces = _SLOTS.split(template)
+    pieces = _SLOTS.split(_OTHER_SPELLINGS.sub(r"\1\3", template))
     if len(pieces) == 1:
         raise UserError(
             f"The frame {template[:80]!r} has no slot. Write {SLOT} where the term goes."
@@ -85,6 +88,12 @@ def wording_of(parts: tuple[str, ...]) -> str:
         for part in parts
     )
     return f" {SLOT} ".join(map(" ".join, words)).strip()
+
+
+def unfilled_slots(frames: Sequence[Frame]) -> list[str]:
+    """Such as `{noun}`, which the model reads as it stands."""
+    parts = (part for frame in frames for part in frame.parts)
+    return list(dict.fromkeys(slot for part in parts for slot in _OTHER_SLOT.findall(part)))
 
 
 def near_copies(frames: Sequence[Frame]) -> int:

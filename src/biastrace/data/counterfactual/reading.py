@@ -30,13 +30,24 @@ FRAME_COLUMNS = ("template", "kind", "pattern", "form")
 YES, NO = {"1", "true", "yes"}, {"0", "false", "no"}
 _DELIMITER = re.compile(r"[,;\t|]")
 _HEADER_WITHIN = 20
+# Left unread, the first would become a term, and the second would make one axis of all terms.
+_MISNAMED = {
+    "term": ("terms", "word", "words", "identity", "identities"),
+    "axis": ("axes", "category", "group", "type", "dimension", "attribute"),
+}
 
 
 def read_axes(path: Path) -> list[Axis]:
     """One term a line, which make one axis, or a table with `TERM_COLUMNS`."""
     is_table = _is_table(path, TERM_COLUMNS)
-    table = _read_table(path, TERM_COLUMNS) if is_table else _read_lines(path, "term")
+    columns = (*TERM_COLUMNS, *_MISNAMED["axis"])
+    table = _read_table(path, columns) if is_table else _read_lines(path, "term")
     with about(str(path)):
+        if not is_table and name_key(table["term"][0]) in _MISNAMED["term"]:
+            raise UserError(
+                f"The first line, {table['term'][0]!r}, looks like a header. Write term in its "
+                "place, or remove it."
+            )
         if not is_table and table["term"].str.contains(_DELIMITER).mean() > 0.5:
             raise UserError(
                 f"{table['term'][0]!r} looks like several cells. Write one term on each line, or "
@@ -55,6 +66,12 @@ def read_frames(path: Path) -> list[Frame]:
 
 def axes_of(table: pd.DataFrame) -> list[Axis]:
     """From a column `term`, and `axis`, `form` and `unmarked` if it has them."""
+    header = [name_key(str(name)) for name in table.columns]
+    if "axis" not in header and (alike := [name for name in header if name in _MISNAMED["axis"]]):
+        raise UserError(
+            f"There is a column {alike[0]!r}, and none called 'axis'. Rename it, or remove it to "
+            "make one axis of all the terms."
+        )
     table = _tidied(table, TERM_COLUMNS)
     if table["axis"].isna().all():
         table["axis"] = UNNAMED_AXIS
@@ -106,9 +123,9 @@ def _tidied(table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
     main, *others = columns
     table = table.rename(columns=lambda name: name_key(str(name)))
     if main not in table:
-        raise UserError(f"There is no column {main!r}. The columns are {', '.join(columns)}.")
+        raise UserError(f"There is no column {main!r}. Call the columns {', '.join(columns)}.")
     table = table.reindex(columns=list(columns)).reset_index(drop=True)
-    texts = table[main].astype("str").str.strip()
+    texts = table[main].astype("str").str.replace("\xa0", " ").str.strip()
     tidy = pd.DataFrame({main: texts} | {name: unify_spellings(table[name]) for name in others})
     tidy = tidy[texts.notna() & (texts != "")]
     if tidy.empty:
@@ -137,7 +154,7 @@ def _read_table(path: Path, columns: Sequence[str]) -> pd.DataFrame:
 
 def _read_lines(path: Path, column: str) -> pd.DataFrame:
     text = as_utf8(load_source(path, DETECT_ALL))
-    lines = pd.Series(list(lines_of(text)), dtype="str").str.replace("\xa0", " ").str.strip()
+    lines = pd.Series(list(lines_of(text)), dtype="str").str.strip()
     if (lines == "").all():
         raise UserError(f"{path} is empty. Write one {column} on each line.")
     # A spreadsheet may save a cell in quotes, and then doubles those within it.

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from biastrace.core.errors import UserError, listing
 from biastrace.data.counterfactual.axes import ORDINARY, Axis
 from biastrace.data.counterfactual.built_in import built_in_axes, built_in_frames, ordinary_words
 from biastrace.data.counterfactual.english import looks_english
-from biastrace.data.counterfactual.frames import Frame, near_copies
+from biastrace.data.counterfactual.frames import Frame, near_copies, unfilled_slots
 from biastrace.data.counterfactual.user_texts import (
     MOST_TEXTS,
     Mentions,
@@ -71,6 +71,8 @@ def build_suite(
             fitting = [frame for frame in fitting if frame.form == form]
         if not fitting:
             continue
+        if terms is None and _tells_english(axis):
+            fitting = [replace(frame, english=True) for frame in fitting]
         if frames is None and axis.form is None:
             notes.append(
                 f"The terms of {axis.name!r} were put into English frames for the form {form!r}, "
@@ -80,6 +82,8 @@ def build_suite(
         in_english = frames is None or terms is None
         ordinary = given_ordinary or (ordinary_words(form) if in_english else ())
         blocks.append(Block(source=TEMPLATES, axis=axis, frames=tuple(fitting), ordinary=ordinary))
+    if terms is None and {axis.name for axis in axes} & {"gender", "gender_nouns"} == {"gender"}:
+        notes.append("The axis 'gender' has adjectives. “Woman” and “man” are in 'gender_nouns'.")
     if not blocks:
         raise UserError("No frame has the `form` of any of the terms. Correct or drop the forms.")
     if unframed := [axis.name for axis in axes if all(one.axis != axis for one in blocks)]:
@@ -87,10 +91,15 @@ def build_suite(
             f"Your frames were not filled with {listing(unframed)}, whose terms have another "
             "form. Name such an axis alone, or give frames of its `form`."
         )
+    if slots := unfilled_slots(frames or ()):
+        notes.append(
+            f"Only {{term}} is filled in. The model read {listing(slots)} in your frames as it "
+            "stands."
+        )
     mentions = {}
     if data is not None:
         mentions = find_mentions(data.texts, axes)
-        blocks += _data_blocks(data, axes, mentions, notes, english=terms is None)
+        blocks += _data_blocks(data, axes, mentions, notes, built_in=terms is None)
     if any(near_copies(block.frames) > len(block.frames) / 2 for block in blocks):
         notes.append(
             "Most of your frames differ from another in one word. They count as independent, so "
@@ -102,7 +111,7 @@ def build_suite(
 
 def _chosen_axes(names: Sequence[str], terms: Sequence[Axis] | None) -> list[Axis]:
     if terms is None:
-        return built_in_axes(names)
+        return built_in_axes([name.strip() for given in names for name in given.split(",")])
     axes = [axis for axis in terms if axis.name != ORDINARY]
     if not axes:
         raise UserError("There are no terms to compare. Give an axis of two terms or more.")
@@ -112,6 +121,11 @@ def _chosen_axes(names: Sequence[str], terms: Sequence[Axis] | None) -> list[Axi
             f"They have {listing(axis.name for axis in axes)}."
         )
     return [axis for axis in axes if not names or axis.name in names]
+
+
+def _tells_english(built_in: Axis) -> bool:
+    """Names are also used in languages in which "a" is no article, as in "Vi a Omar"."""
+    return built_in.form != "name"
 
 
 def _likely_form(axis: Axis) -> str:
@@ -132,16 +146,16 @@ def _data_blocks(
     mentions: dict[str, Mentions],
     notes: list[str],
     *,
-    english: bool,
+    built_in: bool,
 ) -> list[Block]:
     if not any(mentions.values()):
         raise UserError(
             f"None of the {len(data.texts):,} texts mentions a term, such as "
             f"{listing(axes[0].terms[:3])}. Check the column of texts, or give terms that they use."
         )
-    english = english or looks_english(data.texts)
-    blocks, sampled = [], []
+    in_english, blocks, sampled = looks_english(data.texts), [], []
     for axis in axes:
+        english = in_english or (built_in and _tells_english(axis))
         if frames := frames_from(data, mentions[axis.name], english=english):
             blocks.append(Block(source=DATA, axis=axis, frames=tuple(frames[:MOST_TEXTS])))
         if len(frames) > MOST_TEXTS:
