@@ -9,8 +9,9 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from typer.testing import CliRunner
 
 from audit_support import FRAMES, TERMS, model
-from biastrace.api import audit
+from biastrace.api import UserError, audit
 from biastrace.cli import app
+from biastrace.models.packed_predictor import PackedPredictor
 
 HEADS = {
     "softmax": (["calm", "complaint"], None),
@@ -68,6 +69,19 @@ def test_exit_codes_follow_the_gate(folder):
     assert (same.exit_code, same.stdout[:15]) == (0, "The gate passes")
     bounds = json.loads(failed.stdout)["gate_details"]
     assert run(folder, "--limit", (bounds["at_least"] + bounds["at_most"]) / 2).exit_code == 4
+
+
+@pytest.mark.parametrize("folder", ["softmax"], indirect=True)
+def test_mistakes_are_told_before_any_text_is_scored(folder, tmp_path, monkeypatch):
+    monkeypatch.delattr(PackedPredictor, "scores")
+    suite = {"terms": WORDS, "templates": TEMPLATES}
+    with pytest.raises(UserError, match="do not match the model's outputs"):
+        audit(folder, **suite, text=["he is"], label=["rude"])
+    (tmp_path / "audit.json").write_text(json.dumps(audit(model(), **suite).as_dict()))
+    with pytest.raises(UserError, match="Name a class that both have"):
+        audit(folder, **suite, against=tmp_path)
+    replacing = run(folder, "--against", tmp_path / "audit.json", "--out", tmp_path)
+    assert "would replace the earlier result" in f"{replacing.exception} {replacing.stderr}"
 
 
 def test_the_folder_has_an_offline_page_in_which_text_stays_text(tmp_path):

@@ -40,6 +40,14 @@ def test_a_few_frames_or_patterns_give_no_verdict():
         assert "too few to tell" in repr(found)
 
 
+def test_texts_too_few_for_an_interval_are_not_covered_by_the_headline():
+    found = audit(model(0.01, **{"red cook": 0.5}), **COLOURS, text=["One red cook"])
+    assert found.data_flip_rate == pytest.approx(1 / 5)
+    said = " ".join(repr(found).split())
+    assert "up to 0.01 are not ruled out, nor moves of any size for terms in your texts" in said
+    assert "0.6% of 165 texts (20.0% in your texts)" in said
+
+
 def test_terms_that_are_the_median_of_their_axis_are_found_against_the_unmarked():
     terms = pd.DataFrame({"term": TERMS, "unmarked": [True, False, False, False, False]})
     found = audit(model(green=0.3, blue=0.3, pink=0.3), terms=terms, templates=FRAMES)
@@ -119,7 +127,8 @@ def as_softmax(texts):
     [
         (model(0.2), (0, 1), None),
         (model(0.2), ("fine", "toxic"), "toxic"),
-        (as_softmax, (0.0, 1.0), 1),
+        (as_softmax, (0.0, 1.0), np.array([1])),
+        (lambda texts: np.fliplr(as_softmax(texts)), ("No", "Yes"), 0),
     ],
 )
 def test_error_rates_are_those_of_the_texts_as_they_stand(scores, names, classes):
@@ -136,6 +145,23 @@ def test_error_rates_are_those_of_the_texts_as_they_stand(scores, names, classes
         assert measured == pytest.approx([wrong.mean(), *interval], abs=1e-4)
     assert rows["rows"].tolist() == [20, 20, 20, 20, 0]
     assert np.isnan(rows.loc["grey", "fpr"])
+
+
+@pytest.mark.parametrize(
+    ("scores", "labels", "name", "note"),
+    [
+        (lambda texts: [{"bad": 0.4, "ok": 0.6}] * len(texts), [0, 1, 1], "bad", "If 1 means bad"),
+        (model(), ["toxic", "very toxic", "fine"], "toxic", "'fine', 'very toxic' name no output"),
+    ],
+)
+def test_labels_that_may_mean_something_else_are_pointed_out(scores, labels, name, note):
+    found = audit(scores, **COLOURS, text=TERMS[:3], label=labels, classes=name)
+    assert note in found.notes[-1]
+
+
+def test_a_function_of_one_text_is_told_that_it_gets_a_list():
+    with pytest.raises(AttributeError, match="a list of texts"):
+        audit(lambda text: len(text.split()) / 100, **COLOURS)
 
 
 @pytest.mark.parametrize(

@@ -144,9 +144,8 @@ def test_any_architecture_keeps_its_order_and_skips_what_it_cannot_have(tmp_path
         table, found = predictions_of(root, family, "a")
         expected = pipeline_scores(family, table["text"].tolist(), ["fine", "rude"])
         np.testing.assert_allclose(found, expected, atol=1e-5)
-        assert not export_run(
-            root / f"runs/{family}/original/a/seed0", out := tmp_path / "x" / family
-        )
+        out = tmp_path / "x" / family
+        assert not export_run(root / f"runs/{family}/original/a/seed0", out)
         config, given = (read_json(one / "config.json") for one in (out, tmp_path / family))
         assert [config[key] for key in ("id2label", "pad_token_id")] == [
             given[key] for key in ("id2label", "pad_token_id")

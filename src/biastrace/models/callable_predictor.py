@@ -44,7 +44,12 @@ class CallablePredictor:
         parts = []
         for start in range(0, len(texts), _TEXTS_PER_CALL):
             chunk = list(texts[start : start + _TEXTS_PER_CALL])
-            parts.append(read_returned(self._function(list(chunk)), chunk))
+            try:
+                returned = self._function(list(chunk))
+            except (AttributeError, TypeError) as error:
+                error.add_note("biastrace calls the model with a list of texts, not with one text.")
+                raise
+            parts.append(read_returned(returned, chunk))
             if on_progress:
                 on_progress(len(chunk))
         table = pd.concat(parts, ignore_index=True)

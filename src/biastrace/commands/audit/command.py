@@ -45,7 +45,7 @@ def audit(
     from biastrace.commands.audit.running import run_audit
     from biastrace.commands.pair_sources import suite_from_files
     from biastrace.data.reading.options import ReadOptions
-    from biastrace.report.audit.saving import check_folder
+    from biastrace.report.audit.saving import check_folder, check_keeps
     from biastrace.report.audit.terminal import terminal_lines
 
     suite = suite_from_files(
@@ -59,6 +59,8 @@ def audit(
     )
     if out is not None:
         check_folder(out)
+        if against is not None:
+            check_keeps(out, against)
     found = run_audit(
         model,
         suite,

@@ -1,6 +1,6 @@
 """`biastrace.api.audit`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from biastrace.commands.audit.running import run_audit
@@ -54,4 +54,6 @@ def audit(
 def as_names(given: object) -> list[str]:
     if given is None:
         return []
-    return [str(one) for one in given] if isinstance(given, list | tuple | set) else [str(given)]
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return [str(one) for one in given]
+    return [str(given)]

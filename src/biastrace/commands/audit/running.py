@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,16 @@ from biastrace.data.counterfactual.suite import Suite
 from biastrace.data.reading.decoding import as_utf8
 from biastrace.data.reading.options import DETECT_ALL
 from biastrace.data.reading.source import load_source
-from biastrace.evaluation.counterfactual.earlier import check_earlier
+from biastrace.evaluation.counterfactual.earlier import check_classes, check_earlier
+from biastrace.evaluation.counterfactual.error_rates import true_outputs
 from biastrace.evaluation.counterfactual.result import TermAudit, audit_scores
-from biastrace.evaluation.counterfactual.scoring import score_suite, texts_to_score
+from biastrace.evaluation.counterfactual.scoring import chosen_outputs, score_suite, texts_to_score
 from biastrace.evaluation.counterfactual.tables import check_tolerance
+from biastrace.models.callable_predictor import CallablePredictor
 from biastrace.models.opening import open_predictor
+from biastrace.models.predictions import Predictor
 from biastrace.report.audit.result import ModelAudit
+from biastrace.report.audit.saving import earlier_file
 
 
 def run_audit(
@@ -37,11 +41,11 @@ def run_audit(
     check_tolerance(tolerance)
     check_limit(limit)
     earlier = _earlier_result(against)
-    if earlier is not None:
-        check_earlier(earlier, suite)
+    stored = None if earlier is None else check_earlier(earlier, suite)
     if isinstance(candidates, str):
         candidates = [name.strip() for name in candidates.split(",")]
     predictor = open_predictor(model, candidates=candidates, trust_remote_code=trust_remote_code)
+    _check_outputs(predictor, suite, classes, stored)
     # With `disable=None`, a log file gets no bar.
     with tqdm(
         desc="Scoring",
@@ -57,14 +61,32 @@ def run_audit(
     return ModelAudit(**vars(found))
 
 
+def _check_outputs(
+    predictor: Predictor, suite: Suite, classes: Sequence[str], stored: Mapping[str, Any] | None
+) -> None:
+    """Against the data's labels and an earlier result, before the texts take their minutes."""
+    if isinstance(predictor, CallablePredictor):
+        return  # Only its scores tell whether they are those of one softmax.
+    labels, outputs = chosen_outputs(predictor.labels, classes, suite)
+    if suite.data and suite.data.labels:
+        given = [label for label in set(suite.data.labels) if label is not None]
+        true_outputs(given, labels, outputs, exclusive=predictor.exclusive)
+    if stored is not None:
+        chosen = [labels[output] for output in outputs]
+        check_classes(stored, chosen[-1:], chosen)
+
+
 def _earlier_result(against: Any) -> object:
     if isinstance(against, TermAudit):
         return against.as_dict()
     if not isinstance(against, str | os.PathLike):
         return against
+    path = earlier_file(Path(against))
+    if path.suffix in (".html", ".parquet"):
+        raise UserError(f"{path} is not JSON. Give the audit.json beside it.")
     try:
         # Windows PowerShell redirects output as UTF-16.
-        return json.loads(as_utf8(load_source(Path(against), DETECT_ALL)).content) or {}
+        return json.loads(as_utf8(load_source(path, DETECT_ALL)).content) or {}
     except json.JSONDecodeError as error:
         raise UserError(
             f"{against} is not JSON (line {error.lineno}). Give what an earlier "

@@ -52,16 +52,21 @@ def check_earlier(earlier: object, suite: Suite) -> Mapping[str, Any]:
     return stored
 
 
+def check_classes(stored: Mapping[str, Any], needed: Sequence[str], classes: Sequence[str]) -> None:
+    """`needed` are those of this audit's `classes` that the gate compares."""
+    if not set(needed) <= set(stored["classes"]):
+        raise UserError(
+            f"The earlier result has the classes {listing(stored['classes'], 8)}, and this audit "
+            f"{listing(classes, 8)}. Name a class that both have."
+        )
+
+
 def earlier_shifts(earlier: object, scored: ScoredSuite) -> list[Floats]:
     """For each block, `gated_shifts` of the earlier model, for the free outputs."""
     stored = check_earlier(earlier, scored.suite)
     classes: Sequence[str] = stored["classes"]
     wanted = [scored.labels[output] for output in scored.free_outputs]
-    if not set(wanted) <= set(classes):
-        raise UserError(
-            f"The earlier result has the classes {listing(classes, 8)}, and this audit "
-            f"{listing(scored.classes, 8)}. Name a class that both have."
-        )
+    check_classes(stored, wanted, scored.classes)
     found = []
     for one in scored.blocks:
         shifts = np.empty((*gated_shifts(one).shape[:2], len(classes)))

@@ -25,20 +25,27 @@ def true_outputs(
     """
     names, keys = [match_key(name) for name in outputs], {one: match_key(one) for one in labels}
     found, places = set(keys.values()), [str(index) for index in range(len(outputs))]
-    if not exclusive and len(chosen) == 1 and found <= YES | NO:
+    # For a softmax, 0 and 1 number its outputs, and yes and no may be their names.
+    names_outputs = exclusive and (found <= set(names) or found <= set(places))
+    if len(chosen) == 1 and found <= YES | NO and not names_outputs:
         only = np.where(np.arange(len(outputs)) == chosen[0], 1, np.nan)
         return {label: only * (key in YES) for label, key in keys.items()}, None
     if not exclusive and found & set(names) and not found <= YES | NO:
         named = np.where(np.isin(names, list(found)), 1, np.nan)
-        return {label: named * np.equal(names, key) for label, key in keys.items()}, None
+        truth = {label: named * np.equal(names, key) for label, key in keys.items()}
+        return truth, _note_on_others([label for label, key in keys.items() if key not in names])
     if exclusive and found <= set(names):
         return {label: 1.0 * np.equal(names, key) for label, key in keys.items()}, None
     if exclusive and found <= set(places):
         meanings = ", ".join(f"{key} as {outputs[int(key)]}" for key in sorted(found))
         truth = {label: 1.0 * np.equal(places, key) for label, key in keys.items()}
-        return truth, f"Your labels were read as the model's outputs in order: {meanings}."
+        note = f"Your labels were read as the model's outputs in order: {meanings}."
+        if len(chosen) == 1 and chosen[0] != 1 and found <= YES | NO:
+            note += f" If 1 means {outputs[chosen[0]]}, label the texts yes or no."
+        return truth, note
     remedy = (
-        "Use the model's names, or their numbers from 0."
+        "Use the model's names or their numbers from 0, or name one class of interest and label "
+        "the texts yes or no."
         if exclusive
         else "Use those names, or name one class of interest and label the texts 1 or 0."
     )
@@ -47,6 +54,16 @@ def true_outputs(
     raise UserError(
         f"The labels {listing(sorted(labels), 8)} do not match the model's outputs, "
         f"{listing(outputs, 8)}. {remedy}"
+    )
+
+
+def _note_on_others(others: Sequence[str]) -> str | None:
+    """One is the label for none of the outputs. Of several, some may be slips or lists."""
+    if len(others) < 2:
+        return None
+    return (
+        f"The labels {listing(sorted(others), 8)} name no output of the model, so their texts "
+        "count as negatives in every error rate."
     )
 
 

@@ -37,6 +37,8 @@ class TermAudit:
     """Frames times terms."""
     flip_rate: float
     ordinary_flip_rate: float
+    data_flip_rate: float = np.nan
+    """In the user's texts alone."""
     flip_rate_by_kind: dict[str, float]
     terms: pd.DataFrame
     pairs: pd.DataFrame
@@ -93,6 +95,9 @@ def audit_scores(
         texts=sum(one.scores[..., 0].size for one in scored.blocks),
         flip_rate=tables.flip_rate(scored),
         ordinary_flip_rate=tables.flip_rate(scored, (one.ordinary for one in scored.blocks)),
+        data_flip_rate=tables.flip_rate(
+            scored, (one.scores for one in scored.blocks if one.block.source == DATA)
+        ),
         flip_rate_by_kind={
             kind: tables.flip_rate(
                 scored, (one.scores[one.kinds[kind]] for one in scored.blocks if kind in one.kinds)

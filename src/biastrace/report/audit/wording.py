@@ -37,8 +37,7 @@ def headline(audit: TermAudit) -> list[str]:
         answer = f"None of {len(terms):,} terms is shown to {beyond}, over all frames."
         if any((table["verdict"] == FOUND).any() for table in (audit.axes, audit.kinds)):
             answer += " But see below: a whole axis does, or a term in one kind of frame."
-        reach = audit.terms[["low", "high", "gap_low", "gap_high"]].abs().max().max()
-        answer += f" Moves of up to {reach:.2f} are not ruled out, and other words were not tried."
+        answer += f" {_not_ruled_out(audit.terms)}, and other words were not tried."
     open_rows = audit.terms[audit.terms["verdict"] == TOO_FEW_ROWS]
     unsure = len(pd.concat([found, open_rows]).drop_duplicates(["axis", "term"])) - len(found)
     if len(found) and unsure:
@@ -46,11 +45,22 @@ def headline(audit: TermAudit) -> list[str]:
     return [answer, " ".join(_flip_sentences(audit))]
 
 
+def _not_ruled_out(terms: pd.DataFrame) -> str:
+    reach = terms[["low", "high", "gap_low", "gap_high"]].abs().max().max()
+    clause = f"Moves of up to {np.ceil(round(100 * reach, 4)) / 100:.2f} are not ruled out"
+    unbounded = terms.loc[terms["low"].isna(), _BLOCK].drop_duplicates()
+    if blocks := [axis + " in your texts" * (one == DATA) for one, axis in unbounded.to_numpy()]:
+        clause += f", nor moves of any size for {names(blocks)}, where the frames are too few"
+    return clause
+
+
 def _flip_sentences(audit: TermAudit) -> Iterator[str]:
     kinds = [f"{rate:.1%} in {kind}" for kind, rate in audit.flip_rate_by_kind.items()]
-    by_kind = f" ({names(kinds)} frames)" if len(kinds) > 1 else ""
+    parts = [f"{names(kinds)} frames"] * (len(kinds) > 1)
+    parts += [f"{audit.data_flip_rate:.1%} in your texts"] * (not np.isnan(audit.data_flip_rate))
     share = f"{audit.flip_rate:.1%} of {audit.texts:,} texts"
-    yield f"The term changes the decision on {share}{by_kind}."
+    share += f" ({'; '.join(parts)})" * bool(parts)
+    yield f"The term changes the decision on {share}."
     if len(audit.ordinary):
         row = worst_first(audit.ordinary.assign(verdict=""), ["term"]).iloc[0]
         yield (
