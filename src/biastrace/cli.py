@@ -168,7 +168,13 @@ def score(
 
 @app.command()
 def export(
-    run: Annotated[Path, typer.Argument(help="results/NAME/runs/MODEL/VARIANT/METHOD/seed0")],
+    run: Annotated[
+        Path,
+        typer.Argument(
+            help="results/NAME for the recommended run, or "
+            "results/NAME/runs/MODEL/VARIANT/METHOD/seed0."
+        ),
+    ],
     folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
     trust_remote_code: Annotated[
         bool, typer.Option("--trust-remote-code", help="Run code that comes with the model.")
@@ -177,8 +183,8 @@ def export(
     """Write a run's checkpoint with a model card, after checking it with plain transformers."""
     from biastrace.commands.export import export_run
 
-    for warning in export_run(run, folder, trust_remote_code=trust_remote_code):
-        print(f"biastrace: {warning}", file=sys.stderr)
+    for note in export_run(run, folder, trust_remote_code=trust_remote_code):
+        print(f"biastrace: {note}", file=sys.stderr)
     print(f"Wrote the model to {folder}, and its card to {folder / 'README.md'}.")
 
 

@@ -11,6 +11,7 @@ import pytest
 import torch
 import yaml
 from sklearn.metrics import recall_score
+from transformers import AutoTokenizer
 
 from biastrace.commands.export import export_run
 from biastrace.core.errors import UserError
@@ -72,7 +73,7 @@ def results(tiny_bert, tmp_path_factory):
 def exported(results):
     (results.parent / "shipped").mkdir()
     before = (results.parent / "shipped").stat().st_ino
-    export_run(results / RUN, results.parent / "shipped")
+    export_run(results, results.parent / "shipped")  # Its only run.
     assert (results.parent / "shipped").stat().st_ino == before
     return results.parent / "shipped"
 
@@ -100,6 +101,14 @@ def test_the_card_gives_data_method_measures_by_group_and_limits(results, export
     assert re.search(rf"\| nurse \| female \| {rate:.3f} \(0\.\d+ to [01]\.\d+\)", card)
 
 
+def test_the_card_counts_the_texts_that_the_study_cut_and_the_model_does_not(results, exported):
+    texts = read_parquet(results / "data/rows.parquet").query("split == 'test'")["text"].tolist()
+    tokens = AutoTokenizer.from_pretrained(exported)(texts, truncation=True)["input_ids"]
+    longer = sum(len(one) > 16 for one in tokens)
+    assert longer
+    assert f"So {longer} of the {len(texts)} test texts" in (exported / "README.md").read_text()
+
+
 def test_the_card_keeps_names_as_text_and_tells_no_path(results, exported):
     card = (exported / "README.md").read_text()
     assert r"\<b\>\[a\|b\](c)\</b\>" in card
@@ -111,7 +120,7 @@ def test_a_folder_with_files_is_left_alone(results, exported):
     with pytest.raises(UserError, match="exists already"):
         export_run(results / RUN, exported)
     with pytest.raises(UserError, match="no finished run"):
-        export_run(results, exported.with_name("other"))
+        export_run(results / "runs", exported.with_name("other"))
 
 
 def test_predictions_of_another_checkpoint_are_refused(results, tmp_path):

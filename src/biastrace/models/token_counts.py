@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from biastrace.core.errors import UserError
 from biastrace.core.files import read_json
+from biastrace.models.adapters import ADAPTER_CONFIG, refuse_adapter
 from biastrace.models.families import Shape
 from biastrace.models.pretrained import read_shape
 from biastrace.settings.sources import ModelSource
@@ -26,6 +27,8 @@ class Unavailable(UserError):
 def config_folder(source: ModelSource) -> Path:
     config = _model_file(source, "config.json")
     if config is None:
+        if adapter := _model_file(source, ADAPTER_CONFIG):
+            refuse_adapter(adapter.parent, source.id)
         raise Unavailable(f"{source.id} has no config.json")
     return config.parent
 

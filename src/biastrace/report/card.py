@@ -16,6 +16,7 @@ from biastrace.evaluation.audit import Audit
 from biastrace.models.readout import Readout
 from biastrace.presentation.views import View, composition_view, markdown_table
 from biastrace.report import summary
+from biastrace.report.comparison import Comparison
 
 _PLACES = ("path", "url", "id")
 
@@ -77,37 +78,51 @@ class Card:
     facts: Mapping[str, Any]
     rows: pd.DataFrame
     audits: Mapping[str, Audit]
-    max_length: int
+    comparisons: Sequence[Comparison]
+    reasons: Sequence[str]
+    """Why the study recommends this run, if that is how it was chosen."""
+    measured_length: int
+    max_length: int | None
+    """Where the shipped tokenizer cuts."""
+    cut_otherwise: int
+    """The test texts for which those two lengths differ."""
     outputs: Sequence[str]
-    """The checkpoint's, in its order."""
+    """The shipped model's, in its order."""
     readout: Readout | None
+    inherited: Mapping[str, Any]
+    """Fields of the original's card."""
+    file_warnings: Sequence[str]
 
     def warnings(self) -> list[str]:
-        found, order = [], list(self.lineage[-1].get("label_map", {}).values())
+        found = [warning for one in self.comparisons for warning in one.warnings()]
         if self.readout and (index := self.readout.sigmoid_class) is not None:
             found.append(
                 f"A text is of the class {self.readout.classes[index]} if the sigmoid of the "
                 f"output {self.outputs[self.readout.columns[index]]} is at least "
                 f"{self.readout.threshold:g}. The results here rest on that rule."
             )
-        elif order and order != list(self.outputs):  # earlier versions sorted the outputs
+        if self.cut_otherwise:
+            reads = f"{self.max_length} tokens" if self.max_length else "all"
             found.append(
-                f"The outputs are in the order {', '.join(self.outputs)}, where the "
-                f"original model had {', '.join(order)}. Read them by `id2label`, not by position."
+                f"The model reads {reads} of a text, but the study cut texts at "
+                f"{self.measured_length} tokens. So {self.cut_otherwise:,} of the "
+                f"{sum(one.rows for one in self.audits.values()):,} test texts get other scores "
+                f"than were measured, unless you pass max_length={self.measured_length}."
             )
         if not self.lineage[0].get("repair", {"changed": True})["changed"]:
             found.append("This repair changed nothing, so the model equals its base.")
-        return found
+        return [*found, *self.file_warnings]
 
     def markdown(self) -> str:
         origin = self.lineage[-1]
         metadata = {"library_name": "transformers", "pipeline_tag": "text-classification"}
+        metadata |= self.inherited
         if origin["pretrained"]["revision"]:
             metadata["base_model"] = origin["pretrained"]["id"]
         files = {_short_name(one): one["sha256"] for one in _sources(self.study["data"])}
         return _TEMPLATES.get_template("card.md").render(
             **vars(self),
-            metadata=yaml.safe_dump(metadata),
+            metadata=yaml.safe_dump(metadata, allow_unicode=True),
             origin=origin,
             trained=origin["settings"]["method"]["kind"] != "as_is",
             warnings=self.warnings(),

@@ -192,5 +192,6 @@ def model_files(folder: Path) -> list[Path]:
     return sorted(files)
 
 
-def folder_sha256(folder: Path) -> str:
-    return json_sha256({file.name: file_sha256(file) for file in model_files(folder)})
+def folder_sha256(folder: Path, without: str | None = None) -> str:
+    files = (file for file in model_files(folder) if file.name != without)
+    return json_sha256({file.name: file_sha256(file) for file in files})

@@ -7,6 +7,7 @@ from biastrace.core.errors import ERROR_PREFIX, UserError, about
 from biastrace.core.files import remove
 from biastrace.core.parquet import read_facts
 from biastrace.data.labels import positive_class
+from biastrace.models.adapters import refuse_adapter
 from biastrace.models.dump_format import dump_bytes
 from biastrace.models.pretrained import find_model, read_shape
 from biastrace.settings.sources import ModelSource
@@ -37,6 +38,8 @@ def preflight(plan: Plan, pending: Sequence[Task]) -> Iterator[str]:
     # Nothing needs a copy that is neither there nor to be fetched.
     copies = {key: plan.root / copy_of(source) for key, source in plan.pretrained_models.items()}
     folders = {key: copy for key, copy in copies.items() if (copy / "config.json").exists()}
+    for key, copy in folders.items():  # Earlier releases ran such models without their adapter.
+        refuse_adapter(copy, plan.pretrained_models[key].id)
     for task in pending:
         if task.rule == "fetch_model":
             folders[task.about["key"]] = find_model(source_to_fetch(plan.root, task))

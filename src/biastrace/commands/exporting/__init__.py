@@ -1,0 +1,1 @@
+"""What `biastrace export` needs from a study's results."""
