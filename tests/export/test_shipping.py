@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, pre_tokenizers
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
@@ -140,6 +140,24 @@ def test_half_precision_is_kept_unless_rounding_moves_scores(original, shift, ex
     assert types == {getattr(torch, expected)}
     assert read_json(target / "config.json")["dtype"] == expected
     assert ["were in float16" in one for one in shipped.warnings] == [True] * bool(shift)
+
+
+def test_weights_that_transformers_ignores_are_named(original):
+    file, names = (
+        original / "model.safetensors",
+        ["severity.weight", "bert.embeddings.position_ids"],
+    )
+    save_file(load_file(file) | {name: torch.ones(2) for name in names}, file)
+    (warning,) = ship(repaired(original), original)[1].warnings
+    assert "does not load: 'severity.weight'." in warning
+
+
+def test_a_model_with_an_adapter_among_its_layers_is_refused(original):
+    model = repaired(original)
+    attention = model.model.bert.encoder.layer[0].attention.self
+    attention.query = torch.nn.ModuleDict({"base_layer": attention.query})  # As `peft` wraps it.
+    with pytest.raises(UserError, match="has a PEFT adapter"):
+        ship(model, original)
 
 
 def test_a_tokenizer_without_a_limit_gets_that_of_the_model(original):

@@ -16,6 +16,7 @@ from biastrace.models.classifier import Classifier
 from biastrace.models.encoder import SentenceModel
 from biastrace.models.explanation import explain_with
 from biastrace.models.pretrained import copy_model, find_model
+from biastrace.models.shipping.folder import shippable_folder
 from biastrace.settings.sources import PIN, ModelSource
 
 OPTIONS = {"device": torch.device("cpu"), "max_length": 40, "precision": "fp32"}
@@ -124,6 +125,13 @@ def test_trust_reaches_the_copy_and_the_checkpoints_of_its_study(folder, marker,
     stock = AutoModelForSequenceClassification.from_pretrained(checkpoint, trust_remote_code=False)
     expected = stock(**again.tokenizer(TEXTS, padding=True, return_tensors="pt")).logits
     assert_close(logits_of(again), expected * (-3 if "config.json" in auto_maps else 1))
+
+    target, options = copy.parents[2] / "shipped", {"texts": TEXTS, "new_head": True}
+    with pytest.raises(UserError, match="--trust-remote-code"):
+        shippable_folder(checkpoint, copy, target, **options).__enter__()
+    with shippable_folder(checkpoint, copy, target, trust_remote_code=True, **options):
+        pass
+    assert {file.name for file in target.glob("*.py")} == {"custom.py", "unused.py"}
 
     with pytest.raises(UserError, match="only a study can allow"):
         explain_with(checkpoint, "She")

@@ -14,7 +14,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 
 from biastrace.core.errors import UserError, listing
 from biastrace.core.files import read_json
-from biastrace.models.adapters import refuse_adapter
+from biastrace.models.adapters import refuse_adapter, refuse_adapter_weights
 from biastrace.models.outputs import HEAD_MODULES, check_head, no_head
 from biastrace.models.remote_code import copy_code, runs_remote_code
 from biastrace.settings.sources import custom_classes
@@ -68,6 +68,7 @@ def load_weights(
                 "could run code. Use a copy of the model with model.safetensors."
             ) from error
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trusted)
+    refuse_adapter_weights(loading["unexpected_keys"], folder)
     new = [*loading["missing_keys"], *(key[0] for key in loading["mismatched_keys"])]
     if untrained := sorted(name for name in new if not may_be_new(name)):
         raise UserError(

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import transformers
 
 from biastrace.core.errors import UserError
 from biastrace.models.families import why_not_packed
+from biastrace.models.loading import load_trained_classifier
 from biastrace.models.outputs import is_exclusive, output_names, probabilities_of
 from biastrace.models.readout import Readout
 from biastrace.models.stock_predictor import readable_length
@@ -25,16 +25,8 @@ class StockModel:
                 f"{checkpoint} comes with code of its own, which checking it would run. "
                 "If you trust that code, add --trust-remote-code."
             )
-        transformers.logging.disable_progress_bar()
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(
-            checkpoint, trust_remote_code=trust_remote_code
-        )
-        self._model = transformers.AutoModelForSequenceClassification.from_pretrained(
-            checkpoint,
-            trust_remote_code=trust_remote_code,
-            dtype=torch.float32,
-            attn_implementation="eager",
-            use_kernels=False,
+        self._model, self.tokenizer = load_trained_classifier(
+            checkpoint, checkpoint, permitted=trust_remote_code
         )
         config = self._model.config.to_dict()
         self.max_length = readable_length(config, self.tokenizer)

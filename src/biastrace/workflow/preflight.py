@@ -38,11 +38,11 @@ def preflight(plan: Plan, pending: Sequence[Task]) -> Iterator[str]:
     # Nothing needs a copy that is neither there nor to be fetched.
     copies = {key: plan.root / copy_of(source) for key, source in plan.pretrained_models.items()}
     folders = {key: copy for key, copy in copies.items() if (copy / "config.json").exists()}
-    for key, copy in folders.items():  # Earlier releases ran such models without their adapter.
-        refuse_adapter(copy, plan.pretrained_models[key].id)
     for task in pending:
         if task.rule == "fetch_model":
             folders[task.about["key"]] = find_model(source_to_fetch(plan.root, task))
+    for key, folder in folders.items():  # Earlier releases ran such models without their adapter.
+        refuse_adapter(folder, plan.pretrained_models[key].id)
     making = (task.run for task in pending if task.makes_run and task.run)
     for run in {(run.model, run.method): run for run in making}.values():
         sources, length = plan.model_sources(run), study.training_of(run.method).max_length

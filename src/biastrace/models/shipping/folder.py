@@ -20,6 +20,7 @@ from biastrace.models.shipping.config import shipped_config, stating_float32, ve
 from biastrace.models.shipping.other_files import card_fields, carry_other_files
 from biastrace.models.shipping.tokenizer import tokenizer_differences, write_tokenizer
 from biastrace.models.shipping.weights import (
+    dropped_weights,
     read_weights,
     stored_type,
     with_outputs_in,
@@ -144,7 +145,10 @@ def _write(
     write_tokenizer(model.tokenizer, original, folder, config, trusted=trusted)
     warnings = [*version_4_warnings(config)]
     warnings += carry_other_files(original, folder, new_head=new_head)
-    weights, dtype = with_outputs_in(order, read_weights(checkpoint)), stored_type(original)
+    weights, old_weights = with_outputs_in(order, read_weights(checkpoint)), read_weights(original)
+    if not new_head:
+        warnings += dropped_weights(old_weights, weights)
+    dtype = stored_type(old_weights)
 
     def written_as(dtype: torch.dtype) -> tuple[StockModel, float]:
         write_weights(weights, dtype, folder)

@@ -1,5 +1,6 @@
 """The weights of a shipped model."""
 
+import re
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,9 +10,11 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from biastrace.core.errors import listing
 from biastrace.settings.sources import model_files
 
 Weights = dict[str, Tensor]
+_NEVER_READ = r"position_ids|\.pooler\."
 
 
 def read_weights(folder: Path) -> Weights:
@@ -24,12 +27,24 @@ def read_weights(folder: Path) -> Weights:
     return weights
 
 
-def stored_type(folder: Path) -> torch.dtype:
+def stored_type(weights: Weights) -> torch.dtype:
     """That of most of the weights. config.json may state none, or another."""
     sizes: Counter[torch.dtype] = Counter()
-    for values in filter(torch.is_floating_point, read_weights(folder).values()):
+    for values in filter(torch.is_floating_point, weights.values()):
         sizes[values.dtype] += values.numel()
     return sizes.most_common(1)[0][0]
+
+
+def dropped_weights(original: Weights, shipped: Weights) -> Iterator[str]:
+    """A warning about those that transformers did not load, and that other code may need."""
+    # By module, since older models have other names for the weights of a norm.
+    modules = {name.rpartition(".")[0] for name in shipped}
+    missing = (name for name in original if name.rpartition(".")[0] not in modules)
+    if dropped := [name for name in missing if not re.search(_NEVER_READ, name)]:
+        yield (
+            f"The original has weights that transformers does not load: {listing(dropped, 3)}. "
+            "They had no part in what was measured, and are left out."
+        )
 
 
 def with_outputs_in(order: Sequence[int], weights: Weights) -> Weights:
