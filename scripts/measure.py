@@ -18,10 +18,11 @@ def main(job: Job) -> None:
     rows, run = read_parquet(job.inputs["rows"]), Run.of_folder(output.parent)
     training = training_rows(rows, job.inputs["split"], run, settings["max_rows"])
     # The plan gives an analysis only the kinds of run that it can have.
-    opened: Any = trained_predictor(job) if job.inputs.all("checkpoint") else nullcontext()
+    has_checkpoint = job.inputs.all("checkpoint")
+    opened: Any = trained_predictor(job) if has_checkpoint else nullcontext(fitted_predictor(job))
     with opened as predictor:
         given = MeasureInput(
-            predictor=predictor or fitted_predictor(job),
+            predictor=predictor,
             rows=rows,
             training=training,
             settings=settings,

@@ -143,7 +143,7 @@ def compute(folder):
     found = {"built-in terms and frames": of_built_in_texts()}
     with contextlib.chdir(unpack(folder, inputs_only=True)):
         for study in studies():
-            schedule, versions = surveyed(study)[0], {}
+            schedule, versions, runs = surveyed(study)[0], {}, {}
             for name in run_pending(schedule):
                 task, results = schedule.tasks[name], {}
                 earlier = (versions[schedule.writers[path].name] for path in task.reads)
@@ -151,10 +151,14 @@ def compute(folder):
                     f"{task.rule}: {one} {version}" for one, version in task.key["recipes"].items()
                 }
                 versions[name] = raised.union(*earlier)
+                runs[name] = {path for path in task.writes if "runs/" in str(path)}.union(
+                    *(runs[schedule.writers[path].name] for path in task.reads)
+                )
                 for path in task.writes:
                     results |= fingerprint(schedule.plan.root / path)
                 found[f"{study['name']}/{name}"] = {
                     "versions": sorted(versions[name]),
+                    "run_files": len(runs[name]),
                     "results": results,
                 }
     return found
@@ -174,12 +178,16 @@ def agree(old, new):
 
 
 def unannounced(golden, found):
-    """The jobs whose results have changed under the same versions, in the order of the study."""
+    """The jobs whose results have changed under the same versions, in the order of the study.
+
+    A new method changes the tables over all runs, and needs no version for that.
+    """
     return [
         name
         for name, new in found.items()
         if (old := golden.get(name))
         and old["versions"] == new["versions"]
+        and old.get("run_files") == new.get("run_files")
         and not agree(old["results"], new["results"])
     ]
 

@@ -54,8 +54,8 @@ class StoredScores:
         scores = np.stack(rows["probabilities"].to_list())
         decisions = rows[["predicted"]].to_numpy() == np.array(labels, dtype=object)
         return (
-            cls(pd.DataFrame(scores, rows.index, labels), unknown),
-            cls(pd.DataFrame(decisions, rows.index, labels, dtype=float), unknown),
+            cls(pd.DataFrame(scores, rows.index, list(labels)), unknown),
+            cls(pd.DataFrame(decisions, rows.index, list(labels), dtype=float), unknown),
         )
 
     @property

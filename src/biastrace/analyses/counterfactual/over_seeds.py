@@ -72,11 +72,12 @@ def judged_means(values: Floats, clusters: Codes, tolerance: float, family: int)
     found = np.maximum(by_shift, by_gap) > 0
     outcomes = [found, np.fmax(*margin) <= WIDEST_MARGIN, np.fmax(*of_seeds) > np.fmax(*of_frames)]
     bounds = zip(mean, (mean - margin).clip(-1, 1), (mean + margin).clip(-1, 1), strict=True)
+    found_by = np.where(by_gap > by_shift + ROUNDING, "gap", "shift")
     columns: dict[str, Any] = {}
     for names, arrays in zip(INTERVALS.values(), bounds, strict=True):
         columns |= dict(zip(names, arrays, strict=True))
     return columns | {
         "verdict": np.select(outcomes, [FOUND, NOT_FOUND, TOO_FEW_SEEDS], TOO_FEW_ROWS),
-        "found_by": np.where(found, np.where(by_gap > by_shift + ROUNDING, "gap", "shift"), None),
+        "found_by": np.where(found, found_by, np.array(None)),
         "p_value": np.fmin(*np.where(np.isnan(margin), np.nan, np.exp(high))),
     }
