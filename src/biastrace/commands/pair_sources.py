@@ -1,6 +1,6 @@
 """From a command's files, or from Python's lists, to the suite of terms and frames."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ def suite_from_files(
     text: str | None = None,
     label: str | None = None,
     options: ReadOptions = DETECT_ALL,
+    build: Callable[..., Suite] = build_suite,
 ) -> Suite:
     """`options` are those of `data`."""
     if data is None and (text or label):
@@ -38,7 +39,7 @@ def suite_from_files(
         with keys_as_options():
             table = read_columns(data, [text, *([label] if label else [])], options=options)
         given = _user_texts(table[text], table[label] if label else None)
-    return build_suite(
+    return build(
         axis_names=axes,
         terms=None if terms is None else read_axes(terms),
         frames=None if templates is None else read_frames(templates),
@@ -54,6 +55,7 @@ def suite_from_values(
     data: Any = None,
     text: Any = None,
     label: Any = None,
+    build: Callable[..., Suite] = build_suite,
 ) -> Suite:
     """`text` and `label` name columns of `data`, or are the values. `data` may be the texts."""
     if data is not None and not isinstance(data, pd.DataFrame):
@@ -74,7 +76,7 @@ def suite_from_values(
         chosen = None if terms is None else _axes(terms)
     with about("templates"):
         frames = None if templates is None else _frames(templates)
-    return build_suite(axis_names=axes, terms=chosen, frames=frames, data=given)
+    return build(axis_names=axes, terms=chosen, frames=frames, data=given)
 
 
 def _user_texts(texts: "pd.Series[Any]", labels: "pd.Series[Any] | None") -> UserTexts:

@@ -19,6 +19,8 @@ class Family:
     """Within a block, the linear layer whose first rows give the queries."""
     attention_output: str
     """Within a block, the linear layer that reads the heads' outputs."""
+    feed_forward_output: str
+    """Within a block, the last linear layer of the feed-forward part."""
     after_attention: str | None
     """The first module of a block after which tokens no longer see each other.
 
@@ -41,6 +43,7 @@ _BERT = Family(
     blocks="encoder.layer",
     query="attention.self.query",
     attention_output="attention.output.dense",
+    feed_forward_output="output.dense",
     after_attention="attention.output",
 )
 _ROBERTA = replace(_BERT, positions_follow_padding=True)
@@ -50,6 +53,7 @@ FAMILIES = {
         blocks="transformer.layer",
         query="attention.q_lin",
         attention_output="attention.out_lin",
+        feed_forward_output="ffn.lin2",
         after_attention="sa_layer_norm",
     ),
     "roberta": _ROBERTA,
@@ -59,6 +63,7 @@ FAMILIES = {
         blocks="layers",
         query="attn.Wqkv",
         attention_output="attn.Wo",
+        feed_forward_output="mlp.Wo",
         after_attention=None,
         final_norm="final_norm",
         head=("classifier", "head."),

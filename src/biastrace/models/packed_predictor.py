@@ -18,6 +18,7 @@ from biastrace.models.entropy import EntropyMeter
 from biastrace.models.explanation import Explanation, explain
 from biastrace.models.families import Head
 from biastrace.models.head_removal import mask_without, predict_without_each
+from biastrace.models.patching.patcher import Patcher
 from biastrace.models.predictions import Progress
 from biastrace.models.unknown_words import unknown_to
 from biastrace.stats.classification import Codes, Floats
@@ -105,3 +106,6 @@ class PackedPredictor:
 
     def explain(self, text: str) -> Explanation:
         return explain(self._classifier, text)
+
+    def patcher(self) -> Patcher:
+        return Patcher(self._classifier)

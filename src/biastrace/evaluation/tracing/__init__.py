@@ -1,0 +1,1 @@
+"""Where the effect of one term against another comes from: the word, the route, the data."""
