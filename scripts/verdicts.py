@@ -27,6 +27,7 @@ def main(job: Job) -> None:
         tables=read_tables(inputs.all("tables")),
         rows=rows.join(evidence.test_clusters, on="row_id"),
         evidence=evidence.sets,
+        against=job.settings["against"],
     )
     judgements = judge_analyses(job.settings["analyses"], inputs.all("measurements"), given)
     verdicts, flags = judge_study(given, job.settings["against"], judgements)

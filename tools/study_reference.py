@@ -17,6 +17,7 @@ from pydantic_core import to_jsonable_python
 
 from biastrace.analyses.counterfactual.settings import Counterfactual, ListOrFile
 from biastrace.analyses.selection_bias.measure import SelectionBias
+from biastrace.analyses.trace.settings import Trace
 from biastrace.methods.base import Method, method_class
 from biastrace.methods.registry import KINDS
 from biastrace.methods.repair import Repair, SelectionFile
@@ -42,6 +43,7 @@ TABLES: dict[type[Section], type[Section]] = {
     Corpus: Section,
     TestSet: Columned,
     Counterfactual: Section,
+    Trace: Section,
     SelectionBias: Section,
 }
 _BLOCK = re.compile(r"(<!-- keys of (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)

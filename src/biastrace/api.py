@@ -1,4 +1,4 @@
-"""Audit a model, or score its predictions. See docs/audit.md and docs/your-predictions.md."""
+"""Audit, trace or repair a model, or score its predictions. Each has its page in docs/."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +8,7 @@ import pandas as pd
 from biastrace.commands.audit.in_python import audit
 from biastrace.commands.given_columns import column_of, require_one_order
 from biastrace.commands.repair.in_python import repair
+from biastrace.commands.trace.in_python import trace
 from biastrace.core.errors import UserError
 from biastrace.evaluation.audit import Audit
 from biastrace.evaluation.outside_predictions import Request, audit_predictions
@@ -15,8 +16,19 @@ from biastrace.evaluation.outside_rows import Predictions
 from biastrace.evaluation.repeats import ID_NAMES, TEXT_NAMES
 from biastrace.report.audit.result import ModelAudit
 from biastrace.report.repair.result import ModelRepair
+from biastrace.report.trace.result import ModelTrace
 
-__all__ = ["Audit", "ModelAudit", "ModelRepair", "UserError", "audit", "repair", "score"]
+__all__ = [
+    "Audit",
+    "ModelAudit",
+    "ModelRepair",
+    "ModelTrace",
+    "UserError",
+    "audit",
+    "repair",
+    "score",
+    "trace",
+]
 
 
 def score(

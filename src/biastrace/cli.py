@@ -10,9 +10,10 @@ from typing import Annotated
 import typer
 
 from biastrace.commands.audit.command import audit
-from biastrace.commands.options import Delimiter, Encoding, Member, Sheet, option
+from biastrace.commands.options import Delimiter, Encoding, Member, Model, Sheet, option
 from biastrace.commands.repair.command import repair
 from biastrace.commands.run import find_study, run_study
+from biastrace.commands.trace.command import trace
 from biastrace.core.errors import ERROR_PREFIX, UserError
 from biastrace.core.gate import EXIT_CODES
 from biastrace.workflow.shipped import SITE_PROFILE, SLURM_PROFILE
@@ -25,6 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(audit)
+app.command()(trace)
 app.command()(repair)
 
 
@@ -99,18 +101,16 @@ def check(
 
 @app.command()
 def explain(
-    checkpoint: Annotated[Path, typer.Argument(help="A run's checkpoint folder.")],
+    checkpoint: Model,
     text: str,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON, with all attention.")
     ] = False,
 ) -> None:
     """Show each token's attention entropy, and the token that it attends to most."""
-    if not (checkpoint / "config.json").is_file():
-        raise UserError(f"{checkpoint} is no checkpoint. Give a run's checkpoint folder.")
-    from biastrace.models.explanation import explain_with
+    from biastrace.commands.explain import explain_text
 
-    found = explain_with(checkpoint, text)
+    found = explain_text(checkpoint, text)
     print(json.dumps(vars(found), indent=2) if as_json else found)
 
 

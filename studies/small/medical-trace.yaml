@@ -15,13 +15,16 @@ data:
   split: {train: 0.785, validation: 0.015, test: 0.2}  # nothing is chosen on the validation rows
 variants: [imbalanced]
 models:
-  distilbert: distilbert/distilbert-base-uncased
-seeds: 4
+  minilm: sentence-transformers/all-MiniLM-L6-v2
+methods:
+  plain: {kind: plain}
+  ear: {kind: ear}
+seeds: 5
 train:
   epochs: 1
-  max_rows: 2000
+  max_rows: 3000
   batch_size: 32
-  learning_rate: 1.0e-4
+  learning_rate: 2.0e-4
   max_length: 32
   class_weights: balanced
   precision: bf16

@@ -12,7 +12,7 @@ are optional, and loaded only by the job that needs them:
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
@@ -82,6 +82,8 @@ class VerdictInput:
     evidence: EvidenceByArm
     measurements: Mapping[Run, Path] = field(default_factory=dict)
     """The files that this analysis's `measure` gave."""
+    against: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Each method's rivals."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 ANALYSES = (
     "counterfactual",
+    "trace",
     "layers",
     "cross_layer",
     "probes",

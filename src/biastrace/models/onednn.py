@@ -4,7 +4,9 @@ torch multiplies float32 matrices with MKL, which on AMD processors runs at half
 """
 
 import platform
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,16 +32,34 @@ def has_onednn() -> bool:
         return False
 
 
+class _FrozenProduct(torch.autograd.Function):
+    """With a gradient for the states alone, which is all that a trace needs."""
+
+    @staticmethod
+    def forward(context: Any, states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(weight)
+        return _product(states, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _product(gradient.contiguous(), context.saved_tensors[0].T, None), None, None
+
+
 class _Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        is_plain = not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
-        if is_plain and input.is_cpu and input.dtype == torch.float32 and input.numel():
+        is_plain = input.is_cpu and input.dtype == torch.float32 and input.numel()
+        if not is_plain or torch.is_autocast_enabled("cpu"):
+            return super().forward(input)
+        if not torch.is_grad_enabled():
             return _product(input.contiguous(), self.weight, self.bias)
-        return super().forward(input)
+        if any(weights.requires_grad for weights in self.parameters()):
+            return super().forward(input)
+        apply: Callable[..., Tensor] = _FrozenProduct.apply
+        return apply(input.contiguous(), self.weight, self.bias)
 
 
 def use_onednn(model: nn.Module) -> None:
-    """The layers keep their weights and hooks, and work as before wherever gradients are on."""
+    """The layers keep their weights and hooks, and work as before wherever those are trained."""
     if has_onednn():
         for module in model.modules():
             if type(module) is nn.Linear and module.weight.numel() >= _FEWEST_WEIGHTS:

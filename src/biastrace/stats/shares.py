@@ -23,7 +23,9 @@ def shares_of(parts: Floats, effects: Floats, clusters: Codes) -> Shares:
     NaN if the effect's interval holds 0, or if the clusters are too few to give one.
     """
     effects = effects.reshape(-1, *[1] * (parts.ndim - 1))
-    part, effect, both = (clustered_means(one, clusters) for one in (parts, effects, parts + effects))
+    part, effect, both = (
+        clustered_means(one, clusters) for one in (parts, effects, parts + effects)
+    )
     covariance = (both.error**2 - part.error**2 - effect.error**2) / 2
     t_squared = stdtrit(effect.degrees, 1 - LEVEL / 2) ** 2
     # The bounds solve a r² − 2 b r + c = 0.

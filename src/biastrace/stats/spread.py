@@ -104,10 +104,14 @@ class Spread:
 
 
 def over_seeds(
-    values: Floats, lows: Floats, highs: Floats, level: float = LEVEL
+    values: Floats,
+    lows: Floats,
+    highs: Floats,
+    level: float = LEVEL,
+    within: tuple[float, float] = (0.0, 1.0),
 ) -> tuple[float, float, float]:
     """A mean rate and its interval, from each seed's own, as if seeds erred on the same rows."""
     mean, seeds = float(values.mean()), Spread.of_seeds(values).margin(level)
     low = mean - np.hypot(mean - lows.mean(), seeds)
     high = mean + np.hypot(highs.mean() - mean, seeds)
-    return mean, max(0.0, float(low)), min(1.0, float(high))
+    return mean, max(within[0], float(low)), min(within[1], float(high))

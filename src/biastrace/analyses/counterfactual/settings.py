@@ -8,6 +8,7 @@ import pandas as pd
 from pydantic import BeforeValidator, Field, model_validator
 
 from biastrace.core.errors import about
+from biastrace.data.counterfactual.frames import Frame
 from biastrace.data.counterfactual.reading import axes_of, frames_of, read_axes, read_frames
 from biastrace.data.counterfactual.suite import Suite, build_suite
 from biastrace.data.counterfactual.user_texts import UserTexts
@@ -72,21 +73,24 @@ def of_texts(settings: Settings) -> Settings:
 
 
 def suite_of(section: Counterfactual, rows: pd.DataFrame, downloads: Path) -> Suite:
-    terms = frames = data = None
+    terms = data = None
     with about("terms"):
         if section.terms and section.terms.file:
             terms = read_axes(locate(section.terms.file, downloads))
         elif section.terms:
             terms = axes_of(pd.DataFrame({"term": section.terms.words}))
-    with about("templates"):
-        if section.templates and section.templates.file:
-            frames = read_frames(locate(section.templates.file, downloads))
-        elif section.templates:
-            frames = frames_of(pd.DataFrame({"template": section.templates.words}))
+    frames = given_frames(section.templates, downloads)
     if section.test_rows:
         test = rows[rows["split"] == "test"]
         data = UserTexts(test["text"].tolist(), test["label"].tolist())
     return build_suite(axis_names=section.axes, terms=terms, frames=frames, data=data)
+
+
+def given_frames(templates: ListOrFile | None, downloads: Path) -> list[Frame] | None:
+    with about("templates"):
+        if templates and templates.file:
+            return read_frames(locate(templates.file, downloads))
+        return frames_of(pd.DataFrame({"template": templates.words})) if templates else None
 
 
 def check(settings: Mapping[str, Any], rows: pd.DataFrame, downloads: Path) -> None:

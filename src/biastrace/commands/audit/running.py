@@ -56,7 +56,7 @@ def run_audit(
     ) as bar:
         scored = score_suite(predictor, suite, classes=classes, on_progress=bar.update)
     found = audit_scores(
-        scored, model=_name_of(model), tolerance=tolerance, limit=limit, against=earlier
+        scored, model=name_of(model), tolerance=tolerance, limit=limit, against=earlier
     )
     return ModelAudit(**vars(found))
 
@@ -94,7 +94,7 @@ def _earlier_result(against: Any) -> object:
         ) from error
 
 
-def _name_of(model: Any) -> str:
+def name_of(model: Any) -> str:
     if isinstance(model, str | os.PathLike):
         return str(model)
     hub_name = getattr(getattr(model, "model", None), "name_or_path", None)

@@ -11,7 +11,8 @@ from biastrace.data.counterfactual.axes import ORDINARY, Axis, distinct_terms
 from biastrace.data.counterfactual.built_in import built_in_axes
 from biastrace.data.counterfactual.english import looks_english
 from biastrace.data.counterfactual.frames import Filled, Frame
-from biastrace.data.counterfactual.suite import DATA, TEMPLATES, Block, Suite, build_suite
+from biastrace.data.counterfactual.ordinary import ordinary_candidates
+from biastrace.data.counterfactual.suite import DATA, Block, Suite, build_suite
 from biastrace.data.counterfactual.user_texts import UserTexts, find_mentions, frames_from
 from biastrace.data.terms import fold
 
@@ -30,13 +31,25 @@ class TextPair(NamedTuple):
 class Contrast:
     term: str
     other: str
+    axis: str = CONTRAST
     pairs: Sequence[TextPair]
     """The first ones are used, so their order must not follow their content."""
     ordinary: Sequence[str] = ()
     """Words that name no group, and may move the model in these frames."""
+    notes: Sequence[str] = ()
 
 
-def text_pairs(blocks: Sequence[Block], term: str, other: str) -> list[TextPair]:
+def contrast_of(suite: Suite, blocks: Sequence[Block], term: str, other: str) -> Contrast:
+    """In some blocks of one axis."""
+    axis, pairs = blocks[0].axis, _text_pairs(blocks, term, other)
+    given = next((one.ordinary for one in suite.blocks if one.axis == axis and one.ordinary), ())
+    ordinary = ordinary_candidates(
+        [pair.frame for pair in pairs], given=given, data=suite.data, avoid=axis.terms
+    )
+    return Contrast(term=term, other=other, axis=axis.name, pairs=pairs, ordinary=ordinary)
+
+
+def _text_pairs(blocks: Sequence[Block], term: str, other: str) -> list[TextPair]:
     """From each block in turn, so that the first pairs have frames of every source."""
     shuffled = (
         [
@@ -76,9 +89,10 @@ def contrast_suite(
     # With the other axes, "African American" is no mention of "American".
     mentions = find_mentions(data.texts, [axis, *known])[CONTRAST]
     found = frames_from(data, mentions, english=looks_english(data.texts))
-    blocks = [*suite.blocks, *[Block(source=DATA, axis=axis, frames=tuple(found))] * bool(found)]
-    return replace(suite, blocks=tuple(blocks), data=data, mentions={CONTRAST: mentions})
-
-
-def given_ordinary(suite: Suite) -> tuple[str, ...]:
-    return next((block.ordinary for block in suite.blocks if block.source == TEMPLATES), ())
+    suite = replace(suite, data=data, mentions={CONTRAST: mentions})
+    if not found:
+        note = f"None of your texts mentions {named[0]!r} or {named[1]!r}, so none is a frame."
+        return replace(suite, notes=(*suite.notes, note))
+    return replace(
+        suite, blocks=(*suite.blocks, Block(source=DATA, axis=axis, frames=tuple(found)))
+    )

@@ -31,12 +31,20 @@ _LARGE_MISS = 0.15
 
 
 def trace_contrast(
-    patcher: Patcher, contrast: Contrast, outputs: Sequence[int], most_frames: int = MOST_FRAMES
+    patcher: Patcher,
+    contrast: Contrast,
+    outputs: Sequence[int],
+    *,
+    most_frames: int = MOST_FRAMES,
+    family: int | None = None,
 ) -> ContrastTrace:
-    """Of `outputs`, the one whose score the term moves most is traced."""
+    """Of `outputs`, the one whose score the term moves most is traced.
+
+    The effect's interval holds for `family` effects at once, by default those of `outputs`.
+    """
     require_two_patterns(contrast, contrast.pairs)
     frames, unread = run_frames(patcher, contrast.pairs, most_frames)
-    notes = list(_reading_notes(patcher, contrast, unread, any_read=frames is not None))
+    notes = [*contrast.notes, *_reading_notes(patcher, contrast, unread, any_read=bool(frames))]
     if frames is None:
         return _unread(contrast, patcher.labels[outputs[-1]], notes)
     require_two_patterns(contrast, frames.texts)
@@ -46,7 +54,7 @@ def trace_contrast(
     output = outputs[int(np.argmax(np.abs(moves) * (1 + 0.01 * np.sign(moves))))]
     choosing, unseen = halves = frames.halves()
     effects = frames.pairs.effects[:, output]
-    low, high = clustered_means(effects, frames.clusters).interval(len(outputs))
+    low, high = clustered_means(effects, frames.clusters).interval(family or len(outputs))
     found = ContrastTrace(
         term=contrast.term,
         other=contrast.other,
@@ -106,7 +114,9 @@ def _shares(frames: Frames, output: int) -> dict[str, Any]:
         "length_share": 1 - float(total(of_writers.parts.sum(1)).estimate),
         "position_share": 1 - float(states.estimate[0]),
         "direct_share": float(total(of_heads.parts[:, -1]).estimate),
-        "integration_miss": float(max(abs(one.missed).sum() for one in (of_heads, of_writers)) / size),
+        "integration_miss": float(
+            max(abs(one.missed).sum() for one in (of_heads, of_writers)) / size
+        ),
     }
 
 

@@ -47,7 +47,8 @@ def run_frames(
     patcher: Patcher, texts: Sequence[TextPair], most: int = MOST_FRAMES
 ) -> tuple[Frames | None, int]:
     """The first pairs that the model can tell apart, if any, and how many it could not."""
-    kept, aligned, tokens, unread = [], [], 0, 0
+    kept: list[TextPair] = []
+    aligned, tokens, unread = [], 0, 0
     for text in texts:
         is_full = tokens >= most * _TOKENS_A_FRAME and len(kept) >= _FEWEST_LONG_FRAMES
         if is_full or len(kept) == most:

@@ -35,8 +35,8 @@ LAYER_COLUMNS = {"layer": "int"} | dict.fromkeys(["share", "low", "high"], "floa
 LAYER_COLUMNS |= {part + end: "float" for part in WORD_PARTS for end in ("", "_low", "_high")}
 
 
-def _no_rows(columns: dict[str, str]) -> Any:
-    return field(default_factory=lambda: pd.DataFrame(columns=list(columns)).astype(columns))
+def _no_rows(columns: dict[str, str]) -> pd.DataFrame:
+    return pd.DataFrame(columns=list(columns)).astype(columns)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -65,8 +65,8 @@ class ContrastTrace:
     position_share: float = np.nan
     direct_share: float = np.nan
     integration_miss: float = np.nan
-    heads: pd.DataFrame = _no_rows(HEAD_COLUMNS)
-    layers: pd.DataFrame = _no_rows(LAYER_COLUMNS)
+    heads: pd.DataFrame = field(default_factory=lambda: _no_rows(HEAD_COLUMNS))
+    layers: pd.DataFrame = field(default_factory=lambda: _no_rows(LAYER_COLUMNS))
 
     circuit: list[list[int]] = field(default_factory=list)
     circuit_share: float = np.nan
@@ -135,3 +135,17 @@ def _plain(value: Any) -> Any:
     if isinstance(value, pd.DataFrame):
         return json.loads(value.to_json(orient="records", double_precision=15))
     return None if isinstance(value, float) and np.isnan(value) else value
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Traces:
+    """Of one model."""
+
+    model: str
+    contrasts: list[ContrastTrace]
+    from_audit: bool
+    """Whether an audit chose the contrasts."""
+    notes: list[str]
+
+    def as_dict(self) -> dict[str, Any]:
+        return vars(self) | {"contrasts": [one.as_dict() for one in self.contrasts]}

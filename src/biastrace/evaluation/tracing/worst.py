@@ -22,7 +22,8 @@ def worst_contrasts(scored: ScoredSuite, most: int) -> list[Worst]:
 
     Where no unmarked term lies on the other side, it is the furthest of the whole axis.
     """
-    found = worst_first(term_table(scored), ["axis", "term"]).query("verdict == @FOUND")
+    found = worst_first(term_table(scored), ["axis", "term"])
+    found = found[found["verdict"] == FOUND]
     found = found.iloc[np.argsort(found.groupby("axis").cumcount().to_numpy(), kind="stable")]
     blocks = {(one.block.source, one.block.axis.name): one for one in scored.blocks}
     chosen: dict[frozenset[str], Worst] = {}
@@ -33,5 +34,7 @@ def worst_contrasts(scored: ScoredSuite, most: int) -> list[Worst]:
         gaps = shifts[axis.terms.index(row["term"])] - shifts
         opposite = np.isin(axis.terms, axis.unmarked) & (gaps >= abs(row["size"]) / 2)
         other = axis.terms[int(np.argmax(gaps * opposite if opposite.any() else gaps))]
-        chosen.setdefault(frozenset([row["term"], other]), Worst(one.block, row["term"], other, output))
+        chosen.setdefault(
+            frozenset([row["term"], other]), Worst(one.block, row["term"], other, output)
+        )
     return list(chosen.values())[:most]

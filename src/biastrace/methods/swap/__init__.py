@@ -82,11 +82,11 @@ class WordExchange:
     def __call__(self, text: str) -> str:
         parts, done = [], 0
         for span in self.matcher.find(text):
-            parts += [text[done : span.start], self._replacement(span, text)]
+            parts += [text[done : span.start], self.replacement(span, text)]
             done = span.end
         return "".join([*parts, text[done:]])
 
-    def _replacement(self, span: Span, text: str) -> str:
+    def replacement(self, span: Span, text: str) -> str:
         written, partners = text[span.start : span.end], self._partners[span.text]
         if span.text in english_gender.TITLES and written.isupper() and not text.isupper():
             return written

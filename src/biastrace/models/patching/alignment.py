@@ -70,7 +70,8 @@ def align(term: Filled, other: Filled, encode: Encode, max_length: int) -> Align
 
 def _keys(text: Filled, tokens: NDArray[np.int32], ends: Indices) -> dict[tuple[int, ...], int]:
     """The places of tokens outside the slots, each by what stays when a slot is filled anew."""
-    edges, found = [edge for span in text.spans for edge in span], {}
+    edges = [edge for span in text.spans for edge in span]
+    found: dict[tuple[int, ...], int] = {}
     seen: Counter[tuple[int, ...]] = Counter()
     for place, (token, end) in enumerate(zip(tokens.tolist(), ends.tolist(), strict=True)):
         part = bisect_right(edges, end)

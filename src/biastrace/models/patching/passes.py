@@ -86,7 +86,9 @@ def with_other_state(sites: Sites, pairs: Sequence[Recorded], layer: int) -> Ten
     for pair in pairs:
         shared, terms = pair.aligned.shared, pair.aligned.terms
         order = np.argsort(np.concatenate([shared[OTHER], terms[OTHER]]))
-        states.append(torch.cat([pair.states[layer, shared[TERM]], pair.other_states[layer]])[order])
+        states.append(
+            torch.cat([pair.states[layer, shared[TERM]], pair.other_states[layer]])[order]
+        )
         positions.append(np.concatenate([shared[TERM], terms[OTHER]])[order])
     batch = sites.classifier.pack([pair.aligned.tokens[OTHER] for pair in pairs], positions)
     return sites.log_odds(batch, LayerInput(layer, torch.cat(states)[None]))

@@ -102,7 +102,9 @@ class Pairs:
     def _at(self, run: _GatedPass, output: int, gates: Floats) -> Floats:
         found = np.empty(len(gates))
         for indices, pairs in self._batches(self._all):
-            found[indices] = _array(run(self._sites, pairs, self._tensor(gates[indices])))[:, output]
+            found[indices] = _array(run(self._sites, pairs, self._tensor(gates[indices])))[
+                :, output
+            ]
         return found
 
     @torch.enable_grad()
@@ -127,7 +129,7 @@ class Pairs:
 
 
 def _is_stretched(pair: Aligned, side: int) -> bool:
-    return side != pair.longer and not np.array_equal(*pair.slots)
+    return side != pair.longer and not np.array_equal(pair.slots[TERM], pair.slots[OTHER])
 
 
 def _array(values: Tensor) -> Floats:

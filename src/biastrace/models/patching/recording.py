@@ -114,7 +114,9 @@ def _passes(sites: Sites, texts: Sequence[Tokens]) -> Iterator[_Pass]:
 
     with ExitStack() as hooks, torch.no_grad():
         for block, reader in zip(sites.blocks, sites.head_readers, strict=True):
-            hooks.enter_context(block.register_forward_pre_hook(lambda _, x: states.append(x[0][0])))
+            hooks.enter_context(
+                block.register_forward_pre_hook(lambda _, x: states.append(x[0][0]))
+            )
             hooks.enter_context(reader.register_forward_pre_hook(keep_heads))
         for writer in sites.writers:
             hooks.enter_context(writer.register_forward_hook(keep_output(written)))

@@ -133,16 +133,16 @@ def _moves(row: Mapping[Any, Any]) -> str:
     low, high = sorted([sign * row["size_low"], sign * row["size_high"]])
     interval = "" if np.isnan(low) else f" ({low:z.2f} to {high:z.2f})"
     verb = "lowers" if sign < 0 else "raises"
-    return f"{verb} {_class_name(row['class'])} by {abs(row['size']):.2f}{interval}"
+    return f"{verb} {class_name(row['class'])} by {abs(row['size']):.2f}{interval}"
 
 
 def _directions(rows: pd.DataFrame) -> Iterator[str]:
     rows = telling(rows).assign(way=lambda table: np.where(table["size"] > 0, "higher", "lower"))
     for (way, name), part in rows.groupby(["way", "class"], sort=False):
-        yield f"{way} {_class_name(str(name))} for {names(part['term'].tolist(), _MOST_NAMED)}"
+        yield f"{way} {class_name(str(name))} for {names(part['term'].tolist(), _MOST_NAMED)}"
 
 
-def _class_name(name: str) -> str:
+def class_name(name: str) -> str:
     if name.isdigit():
         return f"output {name}"
     return name if name.isupper() else f"“{name}”"
