@@ -19,6 +19,7 @@ models:
 methods:
   plain: {kind: plain}
   ear: {kind: ear}
+  strong_ear: {kind: ear, alpha: 1}  # the paper's 0.01 barely moves this model
 seeds: 5
 train:
   epochs: 1
@@ -28,4 +29,7 @@ train:
   max_length: 32
   class_weights: balanced
   precision: bf16
-analyses: []
+analyses: [trace]
+trace:
+  classes: [nurse, surgeon]  # the two whose training rows are most lopsided
+  frames: 120
