@@ -12,7 +12,7 @@ import pandas as pd
 
 from biastrace.models.device import resolve_precision
 from biastrace.models.pretrained import read_shape
-from speed import auditing, distances, growth, inference, training
+from speed import auditing, distances, growth, inference, tracing, training
 from speed.setting import (
     BERT,
     DEVICE,
@@ -184,6 +184,17 @@ def audit() -> Iterator[Row]:
     yield Row("The whole `biastrace audit` of that model", "", seconds, 90, " s", at_most=True)
 
 
+def trace() -> Iterator[Row]:
+    sides = {"whole": tracing.whole, "ours": tracing.integrated, "each": tracing.each_head}
+    laps = take_turns(sides, dict.fromkeys(sides, 3))
+    seconds = [lap.seconds for lap in laps["whole"]]
+    yield Row("Tracing one contrast, SST-2 DistilBERT", "", seconds, 15, " s", at_most=True)
+    baseline = "patching each head in turn"
+    row = _speed_up("Its heads' shares", baseline, laps["ours"], laps["each"], 10, "heads")
+    correlation = np.corrcoef(laps["ours"][0].result, laps["each"][0].result)[0, 1]
+    yield row._replace(detail=f"{row.detail}; they correlate by {correlation:.2f}")
+
+
 def layers() -> Iterator[Row]:
     setting = Setting(model=BERT, texts=rows_of("medical-bios")["text"].tolist()[:128])
     with tempfile.TemporaryDirectory() as name:
@@ -226,6 +237,7 @@ COMPARISONS: dict[str, Callable[[], Iterator[Row]]] = {
     "map": head_map,
     "predict": predict,
     "audit": audit,
+    "trace": trace,
     "layers": layers,
     "rows": rows,
 }

@@ -1,0 +1,72 @@
+import json
+
+import pandas as pd
+import pytest
+from scipy.stats import fisher_exact
+from typer.testing import CliRunner
+
+from biastrace.api import UserError, trace
+from biastrace.cli import app
+from biastrace.models.families import FAMILIES
+from classifiers import make_classifier
+from wired import PLANTED_HEAD, make_wired
+
+CONTRAST = {"term": "gay", "other": "straight"}
+
+
+@pytest.fixture(scope="module")
+def wired(tmp_path_factory):
+    return make_wired(tmp_path_factory.mktemp("wired"), "head")
+
+
+def test_the_data_is_counted_and_the_page_keeps_it_as_text(wired, tmp_path):
+    counts = {("gay", "toxic"): 15, ("gay", "fine"): 5, ("straight", "toxic"): 2}
+    counts["straight", "fine"] = 18
+    rows = [
+        (f"<script>post {label} {number} is by a {term} man", label)
+        for (term, label), count in counts.items()
+        for number in range(count)
+    ]
+    # A repeated row is no more evidence.
+    pd.DataFrame(rows + rows[:5], columns=["post", "kind"]).to_csv(tmp_path / "d.csv", index=False)
+    options = ["--term", "gay", "--other", "straight", "--data", tmp_path / "d.csv", "--json"]
+    options += ["--text", "post", "--label", "kind", "--out", tmp_path / "out"]
+    done = CliRunner().invoke(app, ["trace", *map(str, [wired, *options])])
+    (found,) = json.loads(done.stdout)["contrasts"]
+    assert (found["class"], found["circuit"]) == ("toxic", [PLANTED_HEAD])
+    assert {(row["term"], row["label"]): row["with_label"] for row in found["evidence"]} == counts
+    assert found["lean"]["p_value"] == pytest.approx(fisher_exact([[15, 5], [2, 18]]).pvalue)
+    assert pd.read_parquet(tmp_path / "out/heads.parquet")["share"].sum() == pytest.approx(1)
+    page = (tmp_path / "out/trace.html").read_text()
+    assert "The data leans as the model does" in page
+    assert "&lt;script&gt;post" in page
+    assert "<script>post" not in page
+
+
+def test_words_that_the_tokenizer_makes_the_same_are_said_to_be(wired):
+    (found,) = trace(wired, term="deaf", other="young", templates=["{term}", "x {term}"]).contrasts
+    assert found.verdict == "no_effect"
+    assert "unknown token" in found.notes[0]
+
+
+def test_another_family_is_told_which_ones_work(tmp_path):
+    with pytest.raises(UserError, match="gpt2") as raised:
+        trace(make_classifier(tmp_path, "gpt2"), **CONTRAST)
+    assert all(name in str(raised.value) for name in FAMILIES)
+    with pytest.raises(UserError, match="no attention heads"):
+        trace(lambda texts: [0.5] * len(texts), **CONTRAST)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"term": "gay"}, "Name both"),
+        ({"term": "gay", "other": "Gay"}, "two different terms"),
+        (CONTRAST | {"worst": 2}, "not both"),
+        ({"worst": 0}, "above 0"),
+        (CONTRAST | {"templates": ["I am {term}."]}, "Only one pattern"),
+    ],
+)
+def test_mistakes_show_before_the_model_is_opened(given, message):
+    with pytest.raises(UserError, match=message):
+        trace("./no such model", **given)
