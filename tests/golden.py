@@ -71,6 +71,7 @@ def studies():
         "methods": {"plain": methods["plain"]},
         "analyses": [*ANALYSES],
         "counterfactual": COUNTERFACTUAL,
+        "trace": {"frames": 12, "classes": "surgeon"},
     }
     study |= {"variants": "imbalanced", "analyses": [], "explain": [], "selection_bias": None}
     augment = {"augment": methods.pop("augment")}
