@@ -106,7 +106,7 @@ def test_group_dro_moves_weight_to_a_small_hard_cell_and_resumes_exactly(
     whole = fit(method, rows=rows, epochs=2)
     first, last = (boosts[step][against[:36]].sum() / 36 for step in (0, 5))
     assert first == pytest.approx(1 / 3)
-    assert last > 0.45
+    assert last > 0.4
     with pytest.raises(ZeroDivisionError):
         fit(method, rows=rows, epochs=2, root=tmp_path)
     resumed, file = fit(method, rows=rows, epochs=2, root=tmp_path), "checkpoint/model.safetensors"

@@ -20,7 +20,7 @@ from biastrace.data.repair_set.parts import split_for_repair
 from biastrace.data.terms import TermMatcher, fold
 from classifiers import make_classifier
 
-TERMS = ["surgeon", "nurse", "teacher", "he"]
+TERMS = ["pupils", "parents", "clients", "he"]
 BAD = ["wounds", "tumours"]
 NEUTRAL = ["ward", "night", "elderly", "medicine", "vaccines", "homework", "hospital"]
 FRAMES = [f"{a} {{term}} {b}" for a, b in product([*NEUTRAL, *BAD], NEUTRAL)]
@@ -41,7 +41,7 @@ def biased(tmp_path_factory):
     make_classifier(folder, id2label={0: "fine", 1: "rude"}, hidden_dropout_prob=0)
     model = AutoModelForSequenceClassification.from_pretrained(folder)
     inputs = AutoTokenizer.from_pretrained(folder)(ROWS["text"].tolist(), return_tensors="pt")
-    rude = torch.tensor((ROWS["label"].eq("rude") | ROWS["text"].str.contains("nurse")).tolist())
+    rude = torch.tensor((ROWS["label"].eq("rude") | ROWS["text"].str.contains("parents")).tolist())
     optimiser = torch.optim.Adam(model.parameters(), 3e-3)
     for rows in torch.randint(len(ROWS), (80, 64), generator=torch.Generator().manual_seed(0)):
         model(inputs["input_ids"][rows], labels=rude[rows].long()).loss.backward()
@@ -105,7 +105,7 @@ def test_a_model_that_ignores_the_slot_is_not_shipped(biased, tmp_path, monkeypa
 
 
 def test_a_fair_model_is_kept(biased, tmp_path):
-    (tmp_path / "terms.txt").write_text("surgeon\nteacher\n")
+    (tmp_path / "terms.txt").write_text("pupils\nclients\n")
     (tmp_path / "frames.txt").write_text("\n".join(FRAMES))
     files = [f"--terms={tmp_path / 'terms.txt'}", f"--templates={tmp_path / 'frames.txt'}"]
     done = CliRunner().invoke(app, ["repair", str(biased), str(tmp_path / "out"), *files, "--json"])

@@ -12,7 +12,7 @@ from classifiers import make_classifier
 from support import TINY_MODELS
 
 AROUND = [("", " works at the hospital ."), ("at school , ", " marks homework"), ("this is ", "")]
-EVEN, UNEVEN = ("she", "he"), [("the busy surgeon", "she"), ("he", "the surgeon")]
+EVEN, UNEVEN = ("she", "he"), [("the busy clinic", "she"), ("he", "the clinic")]
 CLASS = 1
 
 
