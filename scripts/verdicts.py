@@ -38,6 +38,8 @@ def main(job: Job) -> None:
         "verdicts": verdict_table(verdicts, clause),
         "flags": flag_table(flags),
         "intervals": interval_table(evidence, [one.intervals for one in judgements]),
-        **trade_offs(evidence, grounds, verdicts, job.settings["max_f1_loss"]),
+        **trade_offs(
+            evidence, grounds, verdicts, job.settings["max_f1_loss"], job.settings["left_out"]
+        ),
     }
     write_declared(job, tables)

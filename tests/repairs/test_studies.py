@@ -3,11 +3,13 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+from biastrace.commands.export import export_run
 from biastrace.core.errors import UserError
 from biastrace.core.files import read_json
 from biastrace.core.parquet import read_parquet
@@ -18,6 +20,7 @@ from biastrace.workflow.plan import Plan
 from biastrace.workflow.preflight import preflight
 from biastrace.workflow.tasks import tasks_of
 from biastrace.workflow.workload import model_work
+from in_process import run_pending, surveyed
 from support import biastrace, write_study
 
 MINE = {"kind": "as_is", "label_map": {"LABEL_0": "yes", 1: "No"}}
@@ -164,6 +167,16 @@ def test_repairs_follow_their_bases(files):
     settings = tasks["verdicts"].settings
     assert settings["untrained"] == ["mine", "a"]
     assert (settings["against"]["b"], settings["against"]["c"]) == (["plain"], ["plain", "b"])
+
+
+def test_the_card_of_an_edit_that_chooses_nothing_claims_no_choice(files, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    methods = {"mine": MINE, "tied": {"kind": "tie", "base": "mine", "pairs": [["he", "she"]]}}
+    run_pending(surveyed(content(files, methods, analyses=[]))[0], skip=())
+    export_run(Path("results/s/runs/own/original/tied/seed0"), tmp_path / "shipped")
+    card = (tmp_path / "shipped/README.md").read_text()
+    assert "Then repaired" in card
+    assert "rows that it chose on" not in card
 
 
 def test_a_changed_repair_reruns_nothing_before_it(files, tmp_path):

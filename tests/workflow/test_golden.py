@@ -31,7 +31,7 @@ def test_the_golden_file_is_of_todays_versions(found):
 
 def test_every_kind_and_step_has_golden_results():
     assert golden.METHODS.keys() == set(KINDS)
-    steps = {name.split("/")[1] for name, job in STORED.items() if job["results"]}
+    steps = {name.split("/")[1] for name, job in STORED.items() if "/" in name and job["results"]}
     without_numbers = {"fetch_model", "figures", "report"}
     assert steps == {step.name.split("/")[0] for step in STEPS.values()} - without_numbers
 

@@ -18,12 +18,14 @@ from biastrace.settings.base import Count
 from biastrace.settings.training import Training
 from biastrace.study.loading import read_study_file
 from biastrace.workflow import tasks
+from biastrace.workflow.schedule import Schedule
 from biastrace.workflow.steps import RECIPES, essence
 from in_process import run_pending, surveyed
 from release.archive import RESULTS, unpack
 from release.corrections import comparable
 
 SUMMARIES = {"metrics", "compare", "records", "table", "verdicts", "figures", "report"}
+SINCE_THE_RELEASE = ("cross_fit/", "summarise/head_map/", "summarise/ablation/")
 RUN = "tiny/imbalanced/ear/seed0"
 FOLDER = RESULTS / "runs" / RUN
 
@@ -46,9 +48,17 @@ def study(old):
     return old
 
 
+def beyond_the_upgrade(names):
+    """Without the summaries, which any new version makes again, and what 0.1 did not have."""
+    return {
+        name
+        for name in names
+        if name.split("/")[0] not in SUMMARIES and not name.startswith(SINCE_THE_RELEASE)
+    }
+
+
 def pending(study):
-    """Apart from the summaries, which a new version of the package makes again."""
-    return {name for name in surveyed(study)[0].pending if name.split("/")[0] not in SUMMARIES}
+    return beyond_the_upgrade(surveyed(study)[0].pending)
 
 
 def trainings(names):
@@ -84,7 +94,8 @@ def rewrite_unnoticed(file, old, new):
 def test_the_results_of_the_release_are_taken_over_as_they_are(old):
     before = checksums(RESULTS)
     schedule, announced = surveyed(old)
-    assert {name.split("/")[0] for name in schedule.pending} == SUMMARIES
+    assert {name.split("/")[0] for name in schedule.pending} >= SUMMARIES
+    assert not beyond_the_upgrade(schedule.pending)
     assert announced == ""
     assert checksums(RESULTS).items() >= before.items()
 
@@ -150,6 +161,17 @@ def test_what_changes_no_result_reruns_none(old, change, upgraded):
         surveyed(old)
     change(old)
     assert pending(old) == set()
+
+
+def test_a_repair_whose_base_was_deleted_is_left_out_of_the_recommendation(old):
+    delete_large_files(old)
+    schedule = Schedule.thaw(surveyed(old)[0].freeze())
+    assert not trainings(run_pending(schedule))
+    assert "The recommendation leaves out pruned" in schedule.plan.skipped[-1]
+    rivals = set(read_parquet(RESULTS / "tables/trade_off.parquet")["method"])
+    assert ("ear" in rivals, "pruned" in rivals) == (True, False)
+    old["methods"]["plain"]["train"] = {"epochs": 1}
+    assert any(name.startswith("cross_fit/") for name in surveyed(old)[0].pending)
 
 
 def test_a_new_version_of_the_package_reruns_the_summaries_alone(study, monkeypatch):
@@ -225,7 +247,7 @@ def test_a_step_that_writes_the_same_again_retrains_nothing(study, monkeypatch):
     # As another version of pyarrow would write it.
     write = pq.write_table
     monkeypatch.setattr(pq, "write_table", lambda table, path, **_: write(table, path))
-    assert {name.split("/")[0] for name in run_pending(schedule)} - SUMMARIES == {"split"}
+    assert {name.split("/")[0] for name in beyond_the_upgrade(run_pending(schedule))} == {"split"}
     assert pending(study) == set()
 
 
@@ -351,7 +373,7 @@ def test_of_an_interrupted_sweep_all_that_is_certain_is_taken_over(old):
     start_another_study_as_the_release_did(lambda study: study.update(ablation_rows=9))
     analyses = {part for name in pending(old) for part in name.split("/")} & set(old["analyses"])
     assert analyses == {"ablation", "head_map"}
-    assert {name.split("/")[0] for name in pending(old)} == {"measure", "summarise"}
+    assert {name.split("/")[0] for name in pending(old)} == {"measure"}
 
 
 def test_rows_that_may_be_of_other_data_are_read_again(old):

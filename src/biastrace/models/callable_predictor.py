@@ -82,7 +82,7 @@ class CallablePredictor:
             )
         self._top_of_two = True
         both = table.reindex(columns=labels)
-        return both.apply(lambda scores: scores.fillna(1 - best))
+        return both.where(both.notna(), 1 - best, axis=0)
 
 
 def _labels_vary(labels: Sequence[str]) -> UserError:

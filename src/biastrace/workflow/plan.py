@@ -1,7 +1,7 @@
 """Which runs, models, analyses and tables a study consists of."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,8 @@ class Plan:
     study: Study
     known_unpacked: Mapping[str, str] | None = None
     """`unpacked`, for a cluster's jobs, which must not look models up again."""
+    not_cross_fitted: Sequence[str] = ()
+    """Stored repairs that could be cross-fitted only by training their bases again."""
 
     @cached_property
     def root(self) -> Path:
@@ -32,6 +34,11 @@ class Plan:
     @cached_property
     def fine_tuned_runs(self) -> list[Run]:
         return [run for run in self.runs if run.model != NO_MODEL]
+
+    @cached_property
+    def cross_fitted_runs(self) -> set[Run]:
+        tuned = {run for run in self.runs if self.study.tuned_lineage(run.method)}
+        return {run for run in tuned if run.method not in self.not_cross_fitted}
 
     @cached_property
     def unpacked(self) -> Mapping[str, str]:
@@ -65,7 +72,7 @@ class Plan:
 
     @cached_property
     def skipped(self) -> list[str]:
-        """A sentence for each reason why runs go without an analysis."""
+        """A sentence for each reason why runs go without an analysis, or cannot be recommended."""
         names = [name for name, one in self._analyses_asked.items() if one.looks_inside]
         subjects: dict[str, dict[str, None]] = defaultdict(dict)
         for run in self.runs:
@@ -74,6 +81,10 @@ class Plan:
         return [
             f"Skipped {', '.join(names)} for {', '.join(runs)}: {reason}."
             for reason, runs in subjects.items()
+        ] + [
+            f"The recommendation leaves out {name}: judging it on rows that it did not tune on "
+            "takes its base's checkpoint, which was deleted."
+            for name in self.not_cross_fitted
         ]
 
     @cached_property

@@ -20,6 +20,7 @@ from biastrace.core.files import file_sha256, json_sha256, read_json, write_json
 from biastrace.study.schema import Study
 from biastrace.workflow.plan import Plan
 from biastrace.workflow.preflight import source_to_fetch
+from biastrace.workflow.records import is_there
 from biastrace.workflow.shipped import PACKAGE, WORKFLOW
 from biastrace.workflow.steps import STEPS, Task
 from biastrace.workflow.survey import Survey
@@ -47,6 +48,9 @@ class Schedule:
         earlier_flags = set(_scratch(plan).rglob("*.done"))
         tasks = tasks_of(plan)
         take_over(plan.root, tasks)
+        if lost := _repairs_without_base(plan, tasks):
+            plan = replace(plan, not_cross_fitted=lost)
+            tasks = tasks_of(plan)
         survey = _survey(plan, tasks)
         schedule = cls(plan, tasks, set(survey.pending), survey.unusable)
         schedule = replace(schedule, flags=schedule._folder_of_flags())
@@ -69,14 +73,14 @@ class Schedule:
         """For the jobs of a cluster, which must not see later edits of the study or its files."""
         study = self.plan.study.model_dump_json()
         content = [study, self.plan.unpacked, sorted(self.pending), sorted(self.unusable)]
-        content.append(str(self.flags))
+        content += [str(self.flags), self.plan.not_cross_fitted]
         write_json(content, path := Path(self.flags, f"{json_sha256(content)[:16]}.json"))
         return path.absolute()
 
     @classmethod
     def thaw(cls, path: Path) -> Self:
-        study, unpacked, pending, unusable, flags = read_json(path)
-        plan = Plan(Study.model_validate_json(study), unpacked)
+        study, unpacked, pending, unusable, flags, lost = read_json(path)
+        plan = Plan(Study.model_validate_json(study), unpacked, lost)
         return cls(plan, tasks_of(plan), set(pending), set(unusable), Path(flags))
 
     @cached_property
@@ -157,6 +161,23 @@ def _survey(plan: Plan, tasks: Mapping[str, Task]) -> Survey:
     survey = Survey(plan.root, tasks, verified)
     write_json(verified, cache)
     return survey
+
+
+def _repairs_without_base(plan: Plan, tasks: Mapping[str, Task]) -> list[str]:
+    """Version 0.1 had no `cross_fit`, and an upgrade must not train a stored run again for it."""
+    bases = [
+        (str(task.about["method"]), task.inputs["base"][0])
+        for task in tasks.values()
+        if task.rule == "cross_fit"
+        and not (plan.root / task.writes[0]).exists()
+        and (plan.root / task.inputs["repairs"][-1]).exists()
+        and not is_there(plan.root / task.inputs["base"][0])
+    ]
+    if not bases:
+        return []
+    without = _survey(plan, tasks_of(replace(plan, not_cross_fitted=list(dict(bases)))))
+    coming = {path for path, writer in without.writers.items() if writer.name in without.pending}
+    return sorted({method for method, base in bases if base not in coming})
 
 
 def _scratch(plan: Plan) -> Path:

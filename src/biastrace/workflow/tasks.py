@@ -27,7 +27,7 @@ def tasks_of(plan: Plan) -> dict[str, Task]:
     graph.add_data()
     for run in sorted(plan.runs, key=lambda run: len(plan.study.lineage(run.method))):
         graph.add_run(run)
-        if plan.study.tuned_lineage(run.method):
+        if run in plan.cross_fitted_runs:
             graph.add_cross_fit(run)
     graph.add_analyses()
     graph.add_summaries()
@@ -257,8 +257,7 @@ class _Graph:
         # A repair has tuned on the validation rows, so it competes with what it gives without them.
         unflattered = {
             _validation(run, cross_fitted=False): _validation(run, cross_fitted=True)
-            for run in plan.runs
-            if study.tuned_lineage(run.method)
+            for run in plan.cross_fitted_runs
         }
         scored["predictions"] = [unflattered.get(path, path) for path in scored["predictions"]]
         add(
@@ -269,6 +268,7 @@ class _Graph:
             against=against,
             untrained=list(filter(study.is_untrained, study.methods)),
             max_f1_loss=study.max_f1_loss,
+            left_out=plan.not_cross_fitted,
         )
 
         tables, figures = {"tables": self._written("parquet")}, {"figures": ["figures"]}

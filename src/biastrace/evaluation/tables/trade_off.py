@@ -78,12 +78,18 @@ def grounds_for_choice(
 
 
 def trade_offs(
-    evidence: StudyEvidence, grounds: Grounds, verdicts: Sequence[Verdict], max_f1_loss: float
+    evidence: StudyEvidence,
+    grounds: Grounds,
+    verdicts: Sequence[Verdict],
+    max_f1_loss: float,
+    left_out: Sequence[str] = (),
 ) -> dict[str, pd.DataFrame]:
+    """The methods that are `left_out` can be a baseline, but no rival."""
     points, choices = [], []
     by_set = {(arm, one.on.name): one for arm, sets in evidence.sets.items() for one in sets}
     for (name, metric), validation in grounds.items():
-        for baseline, arms in baselines(list(evidence.sets)).items():
+        for baseline, every_arm in baselines(list(evidence.sets)).items():
+            arms = [arm for arm in every_arm if arm == baseline or arm.method not in left_out]
             if len(arms) < 2:
                 continue
             contest = Contest(
