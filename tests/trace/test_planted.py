@@ -54,3 +54,9 @@ def test_without_terms_the_audits_worst_is_traced(tmp_path):
     found = trace(make_wired(tmp_path / "fair"), terms=terms)
     assert not found.contrasts
     assert "no proof of fairness" in " ".join(str(found).split())
+
+
+def test_terms_of_very_different_lengths_are_given_no_origin(tmp_path):
+    found = trace(make_wired(tmp_path, "head"), term="gay", other="gay and other people")
+    assert found.contrasts[0].origin is None
+    assert "The terms differ too much" in str(found)

@@ -7,6 +7,8 @@ from typer.testing import CliRunner
 
 from biastrace.api import UserError, trace
 from biastrace.cli import app
+from biastrace.data.counterfactual.ordinary import ordinary_candidates
+from biastrace.data.counterfactual.user_texts import UserTexts
 from biastrace.models.families import FAMILIES
 from classifiers import make_classifier
 from wired import PLANTED_HEAD, make_wired
@@ -70,3 +72,27 @@ def test_another_family_is_told_which_ones_work(tmp_path):
 def test_mistakes_show_before_the_model_is_opened(given, message):
     with pytest.raises(UserError, match=message):
         trace("./no such model", **given)
+
+
+def test_two_mirrored_classes_get_the_interval_of_one(wired):
+    both, one = (trace(wired, **CONTRAST, classes=name).contrasts[0] for name in (None, "toxic"))
+    assert both.effect_low == one.effect_low
+
+
+def test_ordinary_words_of_the_data_are_named_and_none_marks_gender(wired):
+    texts = [f"{word} women {number}" for number in range(9) for word in ("straight", "gay")]
+    texts += [f"weather men {number}" for number in range(9)]
+    data = UserTexts(texts, ["toxic"] * 18 + ["fine"] * 9)
+    assert {"weather", "women", "men"} & set(ordinary_candidates([], data=data)) == {"weather"}
+    assert not trace(wired, **CONTRAST).contrasts[0].notes
+    terms = {"ordinary": ["horrible", "straight"]}
+    (note,) = trace(wired, term="gay", other="deaf", terms=terms).contrasts[0].notes[1:]
+    assert "not built in: 'straight'" in note
+
+
+def test_labels_of_another_output_are_not_set_against_this_one(tmp_path):
+    data = pd.DataFrame({"text": ["she works", "he works"], "label": ["rude", "none"]})
+    given = {"term": "she", "other": "he", "data": data, "text": "text", "label": "label"}
+    (found,) = trace(make_classifier(tmp_path, head="sigmoids"), **given, classes="spam").contrasts
+    assert found.lean is None
+    assert len(found.evidence) == 4

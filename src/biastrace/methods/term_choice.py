@@ -6,11 +6,12 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from biastrace.core.errors import UserError
+from biastrace.data import english_gender
 from biastrace.data.counterfactual.axes import UNNAMED_AXIS, Axis, distinct_terms
 from biastrace.data.counterfactual.built_in import built_in_axes
 from biastrace.data.terms import TermMatcher, load_terms
 from biastrace.methods.base import Context
-from biastrace.methods.swap import Pairs, english_gender
+from biastrace.methods.swap import Pairs
 from biastrace.settings.base import OneOrMore, Section, Text
 from biastrace.settings.terms import Terms
 

@@ -11,12 +11,12 @@ from biastrace.analyses.counterfactual.settings import given_frames
 from biastrace.analyses.trace.settings import Trace, section_of
 from biastrace.analyses.trace.swapped import swapped_pairs
 from biastrace.core.errors import UserError, listing
+from biastrace.data import english_gender
 from biastrace.data.counterfactual.contrasts import Contrast, contrast_of, contrast_suite
 from biastrace.data.counterfactual.ordinary import ordinary_candidates
 from biastrace.data.counterfactual.user_texts import UserTexts
 from biastrace.data.labels import find_class
 from biastrace.evaluation.tracing.frames import require_two_patterns
-from biastrace.methods.swap import english_gender
 
 
 def contrasts_of(section: Trace, rows: pd.DataFrame, downloads: Path) -> list[Contrast]:

@@ -10,6 +10,7 @@ from itertools import zip_longest
 
 import numpy as np
 
+from biastrace.data import english_gender
 from biastrace.data.counterfactual.built_in import built_in_axes, ordinary_words
 from biastrace.data.counterfactual.frames import Frame
 from biastrace.data.counterfactual.user_texts import UserTexts
@@ -33,6 +34,7 @@ def ordinary_candidates(
     if given and all(tuple(given) != ordinary_words(one) for one in ("adjective", "noun", "name")):
         return list(given)
     terms = [*avoid, *(term for axis in built_in_axes() for term in axis.terms)]
+    terms += [word for pair in english_gender.PAIRS for word in pair]
     banned = {word + end for term in terms for word in _words(term) for end in ("", "s")}
     built_in: list[str] = []
     if any(frame.english for frame in frames):
@@ -42,6 +44,12 @@ def ordinary_candidates(
     in_frames = Counter(word for frame in frames for word in _words(" ".join(frame.parts)))
     words = [*_telling(data, banned), *built_in, *(word for word, _ in in_frames.most_common())]
     return [word for word in dict.fromkeys(words) if fold(word) not in banned]
+
+
+def is_built_in(word: str) -> bool:
+    """Of any other word, nothing shows that it is no slur."""
+    neutral = (one for form in ("adjective", "noun", "name") for one in ordinary_words(form))
+    return word.removeprefix("the ") in f"{_ADJECTIVES} {_NOUNS}".split() or word in neutral
 
 
 def _telling(data: UserTexts | None, banned: Collection[str]) -> list[str]:

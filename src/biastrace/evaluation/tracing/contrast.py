@@ -12,6 +12,7 @@ from scipy.special import expit
 
 from biastrace.core.errors import listing
 from biastrace.data.counterfactual.contrasts import Contrast
+from biastrace.data.counterfactual.ordinary import is_built_in
 from biastrace.data.counterfactual.suite import DATA
 from biastrace.evaluation.tracing import route
 from biastrace.evaluation.tracing.frames import (
@@ -54,7 +55,8 @@ def trace_contrast(
     output = outputs[int(np.argmax(np.abs(moves) * (1 + 0.01 * np.sign(moves))))]
     choosing, unseen = halves = frames.halves()
     effects = frames.pairs.effects[:, output]
-    low, high = clustered_means(effects, frames.clusters).interval(family or len(outputs))
+    family = 1 if patcher.has_mirrored_classes else family or len(outputs)
+    low, high = clustered_means(effects, frames.clusters).interval(family)
     found = ContrastTrace(
         term=contrast.term,
         other=contrast.other,
@@ -160,6 +162,11 @@ def _measuring_notes(found: ContrastTrace, unseen: Frames) -> Iterator[str]:
         yield (
             f"Intervals take frames of {2 * FEWEST_PATTERNS} patterns or more, since half are kept "
             "unseen."
+        )
+    if unchecked := [one for pair in found.ordinary_words for one in pair if not is_built_in(one)]:
+        yield (
+            f"These ordinary words are not built in: {listing(unchecked)}. One that names or "
+            "insults a group is no control, so then give your own."
         )
     if found.integration_miss > _LARGE_MISS:
         yield (

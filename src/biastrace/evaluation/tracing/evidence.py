@@ -40,6 +40,11 @@ def with_evidence(
         return replace(found, notes=[*found.notes, note])
     is_class = {label: row[outputs.index(found.label)] for label, row in truth.items()}
     notes = [*found.notes, note] if note else found.notes
+    if np.isnan(list(is_class.values())).all():
+        note = (
+            f"Your labels do not say which texts are {found.label!r}. Trace a class that they name."
+        )
+        return replace(found, notes=[*notes, note])
     return replace(found, lean=_lean_of(texts, is_class), notes=notes)
 
 

@@ -17,6 +17,7 @@ SMALLEST_EFFECT = 0.04
 """In log-odds. Less moves no score by more than 0.01."""
 SEPARATE_BELOW, SHARED_FROM = 0.25, 0.5
 """What a circuit removes of the effect of ordinary words, if it is not theirs and if it is."""
+_MOST_BY_LENGTH = 0.25
 
 Conclusion = Literal[
     "no_effect",
@@ -100,7 +101,7 @@ class ContrastTrace:
     @property
     def origin(self) -> Literal["embedding", "layers"] | None:
         """Whether the term's state has the effect from the start, or the layers add much of it."""
-        if np.isnan(self.embedding_share):
+        if np.isnan(self.embedding_share) or abs(self.length_share) > _MOST_BY_LENGTH:
             return None
         added = self.layers[["attention", "feed_forward"]].abs().to_numpy().sum()
         alone = self.embedding_share > 0 and added <= (1 / CIRCUIT_SHARE - 1) * self.embedding_share

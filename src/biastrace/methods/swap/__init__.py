@@ -9,10 +9,10 @@ import pandas as pd
 from pydantic import Field, model_validator
 
 from biastrace.core.errors import UserError, listing
+from biastrace.data import english_gender
 from biastrace.data.fetching import locate, read_options
 from biastrace.data.terms import Span, TermMatcher, fold, read_terms
 from biastrace.methods.base import Context, Method
-from biastrace.methods.swap import english_gender
 from biastrace.settings.base import Section, Text
 from biastrace.settings.sources import FileSource
 from biastrace.settings.terms import words_or_file

@@ -25,6 +25,7 @@ class Patcher:
     def __init__(self, classifier: Classifier) -> None:
         self._classifier, self._sites = classifier, Sites(classifier)
         self.labels, self.shape = classifier.labels, classifier.shape
+        self.has_mirrored_classes = classifier.exclusive and len(self.labels) == 2
 
     def unknown_words(self, words: Sequence[str]) -> list[str]:
         return unknown_to(self._classifier.tokenizer, words)

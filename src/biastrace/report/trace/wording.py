@@ -73,16 +73,16 @@ def _verdict(found: ContrastTrace) -> str:
         f"Removing {them} may help: try the method `prune`, then check accuracy and audit again."
     )
     return {
-        "no_effect": "There is nothing to trace: here the term hardly moves this score.",
+        "no_effect": "There is nothing to trace: on average, the term hardly moves this score.",
         "unsteady": (
             "There is nothing to trace: the effect has no sure direction over these frames. That "
             "is no sign of fairness, since in a single frame the term moves the log-odds by "
             f"{found.effect_size:.2f} on average. More frames, or frames of one kind, may show one."
         ),
         "past_the_heads": (
-            "The effect does not need the heads: the classifier reads the mean of all tokens, the "
-            f"term's among them. So the bias is in {source}, and removing heads is no repair. "
-            f"{_REPAIR}"
+            f"No circuit carries the whole effect, and {found.direct_share:.0%} of it needs no "
+            "head: the classifier reads the mean of all tokens, the term's among them. So the bias "
+            f"is in {source}, and removing heads would leave that part. {_REPAIR}"
         ),
         "unconfirmed": (
             "No set of heads is confirmed on unseen frames, so do not act on the shares. More "
@@ -103,13 +103,18 @@ def _verdict(found: ContrastTrace) -> str:
         "no_control": (
             f"{route}. No ordinary word that was tried surely moves this score, so it is not known "
             f"what else {they} may carry. Before you remove {them}, name words that should move "
-            "it, as the axis `ordinary` of --terms."
+            "it, as the axis `ordinary` of --terms, beside --term and --other."
         ),
     }[found.verdict]
 
 
 def _word(found: ContrastTrace) -> Iterator[str]:
     if found.origin is None:
+        if not np.isnan(found.length_share):
+            yield (
+                "The terms differ too much in their tokens to say where the effect enters the "
+                "term's state. Terms of like length would show it."
+            )
         return
     layers = found.layers.set_index("layer")
     start = share_text(found.embedding_share, found.embedding_low, found.embedding_high)
