@@ -29,13 +29,13 @@ if TYPE_CHECKING:
 
 
 class Schedule(Section):
-    steps: Count = 600
+    steps: Count = 300
     """With `base`: the steps of training."""
-    rate: Positive = 2e-4
+    rate: Positive = 1e-4
     """With `base`: the highest learning rate."""
     layers: Count | None = None
     """With `base`: how many layers learn, from the lowest; else a third of them."""
-    keep: Amount = 1.0
+    keep: Amount = 4.0
     """With `base`: the weight of scoring other texts as the base does."""
 
 

@@ -23,9 +23,9 @@ from biastrace.models.packing import Tokens
 from biastrace.training.loop import learning_rate_factor
 
 TERMS_OF_A_FRAME = 6
-FRAMES_OF_A_STEP = 6
-SLOTS_OF_A_STEP = 10
-KEPT_OF_A_STEP = 6
+FRAMES_OF_A_STEP = 5
+SLOTS_OF_A_STEP = 12
+KEPT_OF_A_STEP = 8
 _TOKENS_OF_A_PASS = 1024
 _MEMORY = 0.6
 _EASIEST = 0.25

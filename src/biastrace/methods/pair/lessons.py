@@ -11,7 +11,7 @@ from biastrace.data.counterfactual.suite import DATA
 from biastrace.data.repair_set.parts import Part, Pool
 from biastrace.data.terms import TermMatcher
 
-TEXTS_OF_A_STEP = 60
+TEXTS_OF_A_STEP = 50
 """Roughly, for booking time."""
 _SHARE_OF_USERS_TEXTS = 1 / 3
 _MOST_WORDS = 48
