@@ -1,4 +1,4 @@
-# Pairing against EAR, on identity terms that neither was given. docs/repairs.md has its results.
+# Pairing against EAR, on identity terms that neither was given.
 # Data: Ousidhoum et al. 2019; MIT licence. Its texts are offensive.
 name: mlma-repairs
 data:
