@@ -186,11 +186,15 @@ def audit() -> Iterator[Row]:
 
 def trace() -> Iterator[Row]:
     sides = {"whole": tracing.whole, "ours": tracing.integrated, "each": tracing.each_head}
+    sides["stock"] = tracing.each_head_in_stock
     laps = take_turns(sides, dict.fromkeys(sides, 3))
     seconds = [lap.seconds for lap in laps["whole"]]
     yield Row("Tracing one contrast, SST-2 DistilBERT", "", seconds, 15, " s", at_most=True)
-    baseline = "patching each head in turn"
-    row = _speed_up("Its heads' shares", baseline, laps["ours"], laps["each"], 10, "heads")
+    np.testing.assert_allclose(laps["stock"][0].result, laps["each"][0].result[::12], atol=1e-3)
+    baseline = "patching each head in turn, a stock pass a head"
+    yield _speed_up("Its heads' shares", baseline, laps["ours"], laps["stock"], 10, "heads")
+    baseline = "the same with our own passes"
+    row = _speed_up("The same", baseline, laps["ours"], laps["each"], 10, "heads")
     correlation = np.corrcoef(laps["ours"][0].result, laps["each"][0].result)[0, 1]
     yield row._replace(detail=f"{row.detail}; they correlate by {correlation:.2f}")
 

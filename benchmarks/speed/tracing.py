@@ -1,13 +1,18 @@
 """One contrast's trace: the whole of it, and its heads' shares beside patching each in turn."""
 
+from functools import partial
+
 import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from biastrace.data.counterfactual.contrasts import Contrast, contrast_of, contrast_suite
 from biastrace.evaluation.tracing.contrast import trace_contrast
-from biastrace.evaluation.tracing.frames import run_frames
+from biastrace.evaluation.tracing.frames import Frames, run_frames
 from biastrace.models.patching.opening import open_traceable
-from biastrace.models.patching.patcher import Pairs
 from speed.auditing import SST2
+from speed.setting import DEVICE
 from speed.turns import Turns
 
 _POSITIVE = 1
@@ -23,7 +28,7 @@ def whole(turns: Turns) -> None:
 
 
 def integrated(turns: Turns) -> None:
-    pairs = _choosing_half()
+    pairs = _choosing_half().pairs
     while True:
         turns.wait()
         turns.finish(len(pairs.shape.all_heads), pairs.head_parts(_POSITIVE).parts[:, :-1].mean(0))
@@ -31,11 +36,38 @@ def integrated(turns: Turns) -> None:
 
 def each_head(turns: Turns) -> None:
     """With our own passes, which skip padding and the layers before the head."""
-    pairs = _choosing_half()
+    pairs = _choosing_half().pairs
     gates = np.eye(len(pairs.shape.all_heads))
     while True:
         turns.wait()
         turns.finish(len(gates), [pairs.removed_by_heads(one, _POSITIVE).mean() for one in gates])
+
+
+@torch.inference_mode()
+def each_head_in_stock(turns: Turns) -> None:
+    """A hook and a whole pass for each head. All cost the same, so each layer's first is timed."""
+    model = AutoModelForSequenceClassification.from_pretrained(SST2).to(DEVICE)
+    encode = partial(AutoTokenizer.from_pretrained(SST2), padding=True, return_tensors="pt")
+    sides = zip(*((one.term.text, one.other.text) for one in _choosing_half().texts), strict=True)
+    term, other = (encode(list(texts)).to(DEVICE) for texts in sides)
+    patched = (term["input_ids"] == other["input_ids"])[..., None]
+    patched = patched & (torch.arange(model.config.dim) < 64).to(DEVICE)
+    readers = [layer.attention.out_lin for layer in model.distilbert.transformer.layer]
+    of_other: dict[nn.Module, Tensor] = {}
+
+    def patch(reader: nn.Module, given: tuple[Tensor]) -> Tensor:
+        return torch.where(patched, of_other.setdefault(reader, given[0]), given[0])
+
+    def margin(reader: nn.Module, texts: dict[str, Tensor]) -> float:
+        with reader.register_forward_pre_hook(patch):
+            return float(model(**texts).logits.diff().mean())
+
+    before = float(model(**term).logits.diff().mean())
+    for reader in readers:
+        margin(reader, other)
+    while True:
+        turns.wait()
+        turns.finish(len(readers), [before - margin(reader, term) for reader in readers])
 
 
 def _contrast() -> Contrast:
@@ -43,7 +75,7 @@ def _contrast() -> Contrast:
     return contrast_of(suite, suite.blocks, "gay", "straight")
 
 
-def _choosing_half() -> Pairs:
+def _choosing_half() -> Frames:
     frames, _ = run_frames(open_traceable(SST2).patcher(), _contrast().pairs)
     assert frames is not None
-    return frames.halves()[0].pairs
+    return frames.halves()[0]
