@@ -49,7 +49,8 @@ def write_runs(folder: Path) -> pd.DataFrame:
     split = np.repeat(["test", "validation"], [TEST_ROWS, VALIDATION_ROWS])
     columns = {"label": np.array(LABELS)[true], "group": group, "split": split}
     rows = pd.DataFrame({"row_id": range(count), **columns})
-    write_parquet(rows, folder / "rows.parquet", {"labels": LABELS, "synthetic": True})
+    facts = {"labels": LABELS, "synthetic": True}
+    write_parquet(rows.assign(text=rows["row_id"].astype(str)), folder / "rows.parquet", facts)
     shared, test = changed(true, 0.15), rows[:TEST_ROWS]
     for run in RUNS:
         own, place = changed(shared, 0.05), folder / run.folder
@@ -91,7 +92,7 @@ def run_job(folder: Path) -> None:
 
     against = {name: ["plain"] for name in METHODS}
     settings = {"scoring": {}, "untrained": [], "against": against, "max_f1_loss": 0.01}
-    settings["analyses"] = ["layers", "head_map", "ablation"]
+    settings |= {"analyses": ["layers", "head_map", "ablation"], "left_out": []}
     call = {
         "inputs": {
             "rows": ["rows.parquet"],
