@@ -82,7 +82,7 @@ class CallablePredictor:
             )
         self._top_of_two = True
         both = table.reindex(columns=labels)
-        return both.where(both.notna(), 1 - best, axis=0)
+        return pd.DataFrame({label: both[label].fillna(1 - best) for label in labels})
 
 
 def _labels_vary(labels: Sequence[str]) -> UserError:
