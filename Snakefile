@@ -16,6 +16,7 @@ rule all:
     input:
         f"{ROOT}/report.html",
         schedule.target("report"),
+        [schedule.discard_flag(path) for path in schedule.discarded],
 
 
 rule training_only:
@@ -26,6 +27,7 @@ rule training_only:
 rule tables_only:
     input:
         schedule.target("csv"),
+        [schedule.discard_flag(path) for path in schedule.discarded],
 
 
 onstart:

@@ -13,6 +13,7 @@ from snakemake.utils import update_config
 from biastrace.core.errors import ERROR_PREFIX, UserError
 from biastrace.core.files import remove
 from biastrace.study.loading import parse_study, read_study_file
+from biastrace.workflow import slurm
 from biastrace.workflow.history import remember_start
 from biastrace.workflow.preflight import failure_messages, preflight, remove_outdated_summaries
 from biastrace.workflow.schedule import Schedule, plan_variable
@@ -58,14 +59,29 @@ def load_study():
     return parse_study(as_written(config, loose, strict), ", ".join(names) or "config")
 
 
+def bundling():
+    defaults = workflow.resource_settings.default_resources or {}
+    if not any(map(slurm.are_of_a_cluster, [defaults, *BOOKED.values()])):
+        return "none"
+    return "training" if "training_only" in sys.argv else "all"
+
+
+# What the profile and the command line set for each rule.
+BOOKED = {}
+for rule_name, booked in workflow.resource_settings.overwrite_resources.items():
+    BOOKED[rule_name] = {name: getattr(value, "raw", value) for name, value in booked.items()}
+    for resource, value in slurm.without_hyphens(BOOKED[rule_name]).items():
+        booked[resource] = value
+
 # A job on a cluster reads this file again, and inherits the schedule that it belongs to.
 PLAN_VARIABLE = plan_variable(workflow.configfiles)
 if PLAN_VARIABLE in os.environ:
     schedule = Schedule.thaw(Path(os.environ[PLAN_VARIABLE]))
     os.environ.pop(FOLDER_VARIABLE, None)
+    slurm.pass_on_termination()
 else:
     with one_message():
-        schedule, replacements = Schedule.survey(load_study())
+        schedule, replacements = Schedule.survey(load_study(), bundling())
         os.environ[PLAN_VARIABLE] = str(schedule.freeze())
     for line in replacements:
         print(f"biastrace: {line}", file=sys.stderr)
@@ -96,6 +112,7 @@ def start():
         remember_start(plan.study)
     for earlier in set(schedule.flags.parent.iterdir()) - {schedule.flags}:
         remove(earlier)
+    slurm.mend_commands(schedule.flags / "bin")
     allow_warm_starts()
 
 

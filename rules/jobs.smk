@@ -9,11 +9,13 @@ from biastrace.workflow.shipped import WORKFLOW
 os.environ.update(
     BIASTRACE_PYTHON=sys.executable,
     BIASTRACE_CONDA=os.environ.get("CONDA_PREFIX", ""),
+    BIASTRACE_OUTER_CONTAINER=os.environ.get("APPTAINER_CONTAINER", ""),
     BIASTRACE_LAUNCH=str(WORKFLOW / "scripts/launch.py"),
 )
 # `exec` lets SIGTERM reach the script; stdin has no limit on length and needs no quoting.
 JOB = """python=$BIASTRACE_PYTHON
 [ "${{CONDA_PREFIX-}}" = "$BIASTRACE_CONDA" ] || python=python
+[ "${{APPTAINER_CONTAINER-}}" = "$BIASTRACE_OUTER_CONTAINER" ] || python=python
 exec "$python" -P "$BIASTRACE_LAUNCH" {log:q} <<'JOB'
 {params.call}
 JOB"""
@@ -28,7 +30,7 @@ def call_of(rule):
         task, gpu = task_of(rule, wildcards), estimate.books_gpu(dict(resources.items()))
         if output[0] != schedule.flag(task):
             raise ValueError("biastrace cannot run under a `prefix`. Set the study's `output`.")
-        return json.dumps(schedule.call(task, threads=threads, gpu_requested=gpu))
+        return json.dumps(schedule.job(task, threads=threads, gpu_requested=gpu))
 
     return call
 

@@ -1,4 +1,7 @@
-"""A rule for each step in biastrace.workflow.steps, and two that let a result be a target."""
+"""A rule for each step in biastrace.workflow.steps, and a few around them."""
+
+
+container: os.environ.get("BIASTRACE_CONTAINER")
 
 
 for step_name, step in STEPS.items():
@@ -6,7 +9,7 @@ for step_name, step in STEPS.items():
     rule:
         name:
             step_name
-        localrule: step.kind == "local"
+        localrule: not step.queues
         wildcard_constraints:
             **wildcard_constraints_of(step),
         input:
@@ -17,6 +20,8 @@ for step_name, step in STEPS.items():
             call=call_of(step_name),
         log:
             f"{ROOT}/logs/{step.name}.log",
+        # A run is finished before the next begins, so that few checkpoints wait on the disk.
+        priority: int(step.kind == "model" and step_name != "train")
         threads: threads_of(step_name)
         resources:
             **resources_of(step_name),
@@ -24,6 +29,25 @@ for step_name, step in STEPS.items():
             "../envs/model.yaml" if step.kind == "model" else "../envs/tables.yaml"
         shell:
             JOB
+
+
+rule discard_checkpoint:
+    """Renamed first, since a part of one would count as damaged."""
+    localrule: True
+    input:
+        lambda wildcards: schedule.flags_of(schedule.discarded[wildcards.path]),
+    output:
+        touch(schedule.discard_flag("{path}")),
+    params:
+        folder=f"{ROOT}/{{path}}",
+    log:
+        f"{schedule.flags}/discard/{{path}}.log",
+    priority: 2
+    conda:
+        "../envs/tables.yaml"
+    shell:
+        "if [ -e {params.folder:q} ]; then mv -T -- {params.folder:q} {params.folder:q}.old; fi; "
+        "rm -rf -- {params.folder:q}.old"
 
 
 rule result_file:

@@ -10,7 +10,7 @@ set-resources:
   train: &model_job
     slurm_partition: gpu
     gpu: 1
-    # gpu_model: a100
+    # gpu_model: a100-80gb
   adopt: *model_job
   repair: *model_job
   cross_fit: *model_job

@@ -13,7 +13,7 @@ from biastrace.methods.base import load_method
 from biastrace.models.classifier import Classifier
 from speed import training
 from speed.__main__ import cells
-from speed.comparisons import Row
+from speed.rows import Row
 from speed.setting import Setting
 from speed.turns import take_turns
 from support import make_tiny_model

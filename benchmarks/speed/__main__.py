@@ -11,7 +11,8 @@ import transformers
 
 from biastrace.core.errors import UserError, listing
 from biastrace.models.device import describe
-from speed.comparisons import COMPARISONS, Row
+from speed.comparisons import COMPARISONS
+from speed.rows import Row
 from speed.setting import DEVICE, THREADS
 
 
@@ -43,7 +44,8 @@ def main(names: list[str]) -> None:
     print(f"{hardware()}, {THREADS} threads, Python {platform.python_version()}, {versions}\n")
     print("| Work | Baseline | Target | Median (range) | Ours against the baseline |")
     print("| --- | --- | --- | --- | --- |", flush=True)
-    for name in names or COMPARISONS:
+    of_device = [name for name in COMPARISONS if (name == "gpu") == (DEVICE.type == "cuda")]
+    for name in names or of_device:
         for row in COMPARISONS[name]():
             print(f"| {' | '.join(cells(row))} |", flush=True)
 

@@ -5,14 +5,13 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from biastrace.models.device import resolve_precision
-from biastrace.models.pretrained import read_shape
-from speed import auditing, distances, growth, inference, tracing, training
+from speed import auditing, distances, gpu, growth, inference, tracing, training
+from speed.rows import PADDED, Row, share_of_peak, speed_up
 from speed.setting import (
     BERT,
     DEVICE,
@@ -27,41 +26,7 @@ from speed.setting import (
 from speed.training import Schedule
 from speed.turns import Lap, take_turns
 
-# A GPU needs more work in a round for its time to be measurable.
-SCALE = 16 if DEVICE.type == "cuda" else 1
 RANDOM, GROUPED = "`Trainer`, SDPA, dynamic padding", "`Trainer`, batches grouped by length"
-PADDED = "padded to 120, eager attention, fp32"
-
-
-class Row(NamedTuple):
-    work: str
-    baseline: str
-    values: Sequence[float]
-    """One for each round; none if the hardware cannot run it."""
-    target: float
-    unit: str = "×"
-    at_most: bool = False
-    detail: str = ""
-
-
-def _speed_up(
-    work: str, baseline: str, ours: Sequence[Lap], theirs: Sequence[Lap], target: float, unit: str
-) -> Row:
-    ratios = [other.pace / one.pace for one, other in zip(ours, theirs, strict=False)]
-    rates = [np.median([1 / lap.pace for lap in laps[: len(ratios)]]) for laps in (ours, theirs)]
-    one, other = (f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}" for rate in rates)
-    return Row(work, baseline, ratios, target, detail=f"{one} against {other} {unit}/s")
-
-
-def _share_of_peak(
-    work: str, setting: Setting, ours: Sequence[Lap], peaks: Sequence[Lap], *, with_entropy: bool
-) -> Row:
-    shape = read_shape(setting.folder, setting.model)
-    flops = [training.useful_flops(shape, lap.result, with_entropy=with_entropy) for lap in ours]
-    rates = np.array(flops) / [lap.seconds for lap in ours]
-    peak = np.array([1 / lap.pace for lap in peaks])
-    detail = f"{np.median(rates) / 1e9:,.0f} against {np.median(peak) / 1e9:,.0f} GFLOP/s"
-    return Row(work, "the fastest fp32 matrix product", 100 * rates / peak, 80, "%", detail=detail)
 
 
 def _require_same_results(ours: Sequence[Lap], theirs: Sequence[Lap]) -> None:
@@ -77,7 +42,7 @@ def _training_setting(model: str, study: str, max_length: int) -> Setting:
 
 def ear() -> Iterator[Row]:
     setting = _training_setting(BERT, "mlma", 120)
-    schedule = Schedule(batch_size=64, steps_per_round=SCALE)
+    schedule = Schedule(batch_size=64, steps_per_round=1)
     sides = {
         "ear": partial(training.ours, setting, schedule, "ear", "fp32"),
         "peak": training.matrix_peak,
@@ -88,18 +53,18 @@ def ear() -> Iterator[Row]:
     laps = take_turns(sides, dict.fromkeys(sides, 11) | {"padded": 3})
     _require_same_results(laps["ear"], laps["padded"])
     work = "EAR training, BERT-base, MlMA, batch 64"
-    yield _speed_up(f"{work}, fp32", PADDED, laps["ear"], laps["padded"], 8, "tokens")
+    yield speed_up(f"{work}, fp32", PADDED, laps["ear"], laps["padded"], 8, "tokens")
     if "bf16" in laps:
-        yield _speed_up("The same in bf16", PADDED, laps["bf16"], laps["padded"], 20, "tokens")
+        yield speed_up("The same in bf16", PADDED, laps["bf16"], laps["padded"], 20, "tokens")
     else:
         yield Row("The same in bf16", PADDED, [], 20, detail="this hardware has no bf16")
-    yield _share_of_peak("Its useful FLOPs", setting, laps["ear"], laps["peak"], with_entropy=True)
+    yield share_of_peak(setting, laps["ear"], laps["peak"], 80, with_entropy=True)
 
 
 def penalty() -> Iterator[Row]:
     """Many short rounds, since two steps differ by more than the penalty costs."""
     setting = _training_setting(BERT, "mlma", 120)
-    schedule = Schedule(batch_size=16, steps_per_round=SCALE)
+    schedule = Schedule(batch_size=16, steps_per_round=1)
     sides = {
         kind: partial(training.ours, setting, schedule, kind, "fp32") for kind in ("ear", "plain")
     }
@@ -125,13 +90,11 @@ def _against_trainer(setting: Setting, schedule: Schedule) -> dict[str, Sequence
 
 def plain() -> Iterator[Row]:
     setting = _training_setting(DISTILBERT, "medical-bios", 256)
-    laps = _against_trainer(setting, Schedule(batch_size=32, steps_per_round=3 * SCALE))
+    laps = _against_trainer(setting, Schedule(batch_size=32, steps_per_round=3))
     work = "Plain training, DistilBERT, medical biographies, batch 32"
-    yield _speed_up(work, RANDOM, laps["ours"], laps[RANDOM], 1.7, "tokens")
-    yield _speed_up("The same", GROUPED, laps["ours"], laps[GROUPED], 1.1, "tokens")
-    yield _share_of_peak(
-        "Its useful FLOPs", setting, laps["ours"], laps["peak"], with_entropy=False
-    )
+    yield speed_up(work, RANDOM, laps["ours"], laps[RANDOM], 1.7, "tokens")
+    yield speed_up("The same", GROUPED, laps["ours"], laps[GROUPED], 1.1, "tokens")
+    yield share_of_peak(setting, laps["ours"], laps["peak"], 80, with_entropy=False)
 
 
 def small() -> Iterator[Row]:
@@ -140,13 +103,13 @@ def small() -> Iterator[Row]:
     steps = math.ceil(len(setting.texts) / 64)
     laps = _against_trainer(setting, Schedule(batch_size=64, steps_per_round=steps))
     work = "Plain training, small BERT, whole epochs of MlMA"
-    yield _speed_up(work, RANDOM, laps["ours"], laps[RANDOM], 1, "tokens")
-    yield _speed_up("The same", GROUPED, laps["ours"], laps[GROUPED], 1, "tokens")
+    yield speed_up(work, RANDOM, laps["ours"], laps[RANDOM], 1, "tokens")
+    yield speed_up("The same", GROUPED, laps["ours"], laps[GROUPED], 1, "tokens")
 
 
 def head_map() -> Iterator[Row]:
     setting = Setting(model=BERT, texts=rows_of("medical-bios")["text"].tolist())
-    rows = inference.BATCH_SIZE * SCALE
+    rows = inference.BATCH_SIZE
     sides = {
         "ours": partial(inference.our_head_map, setting, rows),
         "stock": partial(inference.stock_head_map, setting, rows),
@@ -154,7 +117,7 @@ def head_map() -> Iterator[Row]:
     laps = take_turns(sides, dict.fromkeys(sides, 3))
     _require_same_results(*laps.values())
     work = "The map of BERT-base's 144 heads, medical biographies"
-    yield _speed_up(work, "a stock pass a head, dynamic padding", *laps.values(), 4, "heads")
+    yield speed_up(work, "a stock pass a head, dynamic padding", *laps.values(), 4, "heads")
 
 
 def predict() -> Iterator[Row]:
@@ -162,24 +125,24 @@ def predict() -> Iterator[Row]:
     for name, model, batches in (("BERT-base", BERT, 8), ("small BERT", SMALL_BERT, 200)):
         setting = Setting(model=model, texts=texts)
         sides = {
-            "ours": partial(inference.our_predictions, setting, batches * SCALE),
-            "stock": partial(inference.stock_predictions, setting, batches * SCALE),
+            "ours": partial(inference.our_predictions, setting, batches),
+            "stock": partial(inference.stock_predictions, setting, batches),
         }
         laps = take_turns(sides, dict.fromkeys(sides, 5))
         _require_same_results(*laps.values())
         baseline = "stock, batches of 64, dynamic padding"
-        yield _speed_up(f"Predicting madlibs, {name}", baseline, *laps.values(), 1.4, "texts")
+        yield speed_up(f"Predicting madlibs, {name}", baseline, *laps.values(), 1.4, "texts")
 
 
 def audit() -> Iterator[Row]:
     sides = {
-        "ours": partial(auditing.ours, 32 * SCALE),
-        "pipeline": partial(auditing.batched_pipeline, 32 * SCALE),
+        "ours": partial(auditing.ours, 32),
+        "pipeline": partial(auditing.batched_pipeline, 32),
     }
     laps = take_turns(sides, dict.fromkeys(sides, 5))
     _require_same_results(*laps.values())
     work, baseline = "Scoring an audit's texts, SST-2 DistilBERT", "`pipeline`, batches of 64"
-    yield _speed_up(work, baseline, *laps.values(), 1.5, "texts")
+    yield speed_up(work, baseline, *laps.values(), 1.5, "texts")
     seconds = [auditing.whole_command() for _ in range(3)]
     yield Row("The whole `biastrace audit` of that model", "", seconds, 90, " s", at_most=True)
 
@@ -192,9 +155,9 @@ def trace() -> Iterator[Row]:
     yield Row("Tracing one contrast, SST-2 DistilBERT", "", seconds, 15, " s", at_most=True)
     np.testing.assert_allclose(laps["stock"][0].result, laps["each"][0].result[::12], atol=1e-3)
     baseline = "patching each head in turn, a stock pass a head"
-    yield _speed_up("Its heads' shares", baseline, laps["ours"], laps["stock"], 10, "heads")
+    yield speed_up("Its heads' shares", baseline, laps["ours"], laps["stock"], 10, "heads")
     baseline = "the same with our own passes"
-    row = _speed_up("The same", baseline, laps["ours"], laps["each"], 10, "heads")
+    row = speed_up("The same", baseline, laps["ours"], laps["each"], 10, "heads")
     correlation = np.corrcoef(laps["ours"][0].result, laps["each"][0].result)[0, 1]
     yield row._replace(detail=f"{row.detail}; they correlate by {correlation:.2f}")
 
@@ -211,7 +174,7 @@ def layers() -> Iterator[Row]:
         laps = take_turns(sides, dict.fromkeys(sides, 3))
     _require_same_results(*laps.values())
     work = "Layer distances of 10 runs, 768 wide, 128 biographies"
-    yield _speed_up(work, "scipy for JS, a fresh SVD for each pair", *laps.values(), 5, "pairs")
+    yield speed_up(work, "scipy for JS, a fresh SVD for each pair", *laps.values(), 5, "pairs")
 
 
 def rows() -> Iterator[Row]:
@@ -244,4 +207,5 @@ COMPARISONS: dict[str, Callable[[], Iterator[Row]]] = {
     "trace": trace,
     "layers": layers,
     "rows": rows,
+    "gpu": gpu.comparisons,
 }

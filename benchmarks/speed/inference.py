@@ -1,11 +1,15 @@
 """The sides of the comparisons that predict. Tokenising is timed on both."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor
 
+from biastrace.models.dumps import write_dumps
 from biastrace.models.head_removal import logits_without_each
 from speed.setting import DEVICE, Setting
 from speed.turns import Turns
@@ -32,22 +36,38 @@ def our_predictions(setting: Setting, batches: int, turns: Turns) -> None:
             turns.finish(len(texts), classifier.probabilities(classifier.encode(texts)))
 
 
-def stock_predictions(setting: Setting, batches: int, turns: Turns) -> None:
-    model, tokenizer = setting.stock()
+def stock_predictions(
+    setting: Setting, batches: int, turns: Turns, sorted_batch_size: int | None = None
+) -> None:
+    model, tokenizer = _stock(setting)
     _stock_logits(model, tokenizer, setting.texts[:BATCH_SIZE], setting.max_length)
     for number in range(1000):
         texts = spaced_batches(setting.texts, batches, number)
         turns.wait()
-        logits = _stock_logits(model, tokenizer, texts, setting.max_length)
+        texts = sorted(texts, key=len) if sorted_batch_size else texts
+        size = sorted_batch_size or BATCH_SIZE
+        logits = _stock_logits(model, tokenizer, texts, setting.max_length, size)
         turns.finish(len(texts), logits.softmax(-1).cpu().numpy())
 
 
-@torch.inference_mode()
-def _stock_logits(model: Any, tokenizer: Any, texts: Sequence[str], max_length: int) -> Tensor:
+def _stock(setting: Setting, attention: str = "sdpa") -> tuple[Any, Any]:
+    """Weights in bf16 are faster than casting them in each pass."""
+    model, tokenizer = setting.stock(attention)
+    return model.bfloat16() if setting.precision == "bf16" else model, tokenizer
+
+
+def _padded(tokenizer: Any, texts: Sequence[str], max_length: int, size: int) -> Iterator[Any]:
     padding = {"padding": True, "truncation": True, "max_length": max_length}
-    batches = (list(texts[at : at + BATCH_SIZE]) for at in range(0, len(texts), BATCH_SIZE))
-    inputs = (tokenizer(batch, **padding, return_tensors="pt").to(DEVICE) for batch in batches)
-    return torch.cat([model(**batch).logits for batch in inputs])
+    batches = (list(texts[at : at + size]) for at in range(0, len(texts), size))
+    return (tokenizer(batch, **padding, return_tensors="pt").to(DEVICE) for batch in batches)
+
+
+@torch.inference_mode()
+def _stock_logits(
+    model: Any, tokenizer: Any, texts: Sequence[str], max_length: int, size: int = BATCH_SIZE
+) -> Tensor:
+    inputs = _padded(tokenizer, texts, max_length, size)
+    return torch.cat([model(**batch).logits for batch in inputs]).float()
 
 
 def our_head_map(setting: Setting, rows: int, turns: Turns) -> None:
@@ -60,7 +80,7 @@ def our_head_map(setting: Setting, rows: int, turns: Turns) -> None:
             texts = setting.texts[start : start + rows]
             turns.wait()
             logits, on_heads = torch.empty(len(heads), len(texts), 2), 0.0
-            for indices, batch in classifier.batches(classifier.encode(texts)):
+            for indices, batch in classifier.in_passes(classifier.encode(texts), lambda one: one):
                 passes = logits_without_each(classifier, batch, heads)
                 next(passes)
                 before = turns.elapsed()
@@ -74,7 +94,7 @@ def our_head_map(setting: Setting, rows: int, turns: Turns) -> None:
 
 def stock_head_map(setting: Setting, rows: int, turns: Turns) -> None:
     """Every pass costs the same, so a few are timed. A head goes by zeroing what reads it."""
-    model, tokenizer = setting.stock()
+    model, tokenizer = _stock(setting)
     width = model.config.hidden_size // model.config.num_attention_heads
     _stock_logits(model, tokenizer, setting.texts[:8], setting.max_length)
     for start in range(0, len(setting.texts), rows):
@@ -87,3 +107,27 @@ def stock_head_map(setting: Setting, rows: int, turns: Turns) -> None:
             logits.append(_stock_logits(model, tokenizer, texts, setting.max_length))
             columns.copy_(kept)
         turns.finish(_STOCK_PASSES, torch.stack(logits).cpu().numpy())
+
+
+def our_dumps(setting: Setting, count: int, turns: Turns) -> None:
+    rows = pd.DataFrame({"row_id": range(count), "text": setting.texts[:count]})
+    with setting.ours() as classifier, tempfile.TemporaryDirectory() as folder:
+        while True:
+            turns.wait()
+            write_dumps(classifier, rows, hidden=Path(folder, "h"), attention=Path(folder, "a"))
+            turns.finish(count)
+
+
+@torch.inference_mode()
+def stock_dumps(setting: Setting, count: int, turns: Turns) -> None:
+    model, tokenizer = _stock(setting, "eager")
+    while True:
+        turns.wait()
+        for batch in _padded(tokenizer, setting.texts[:count], setting.max_length, BATCH_SIZE):
+            output = model(**batch, output_hidden_states=True, output_attentions=True)
+            with tempfile.TemporaryFile() as file:
+                torch.save([one.half() for one in output.hidden_states + output.attentions], file)
+        turns.finish(count)
+
+
+HEAD_MAPS, DUMPS = (our_head_map, stock_head_map), (our_dumps, stock_dumps)

@@ -54,6 +54,7 @@ class Setting:
     texts: Sequence[str]
     classes: NDArray[np.int64] | None = None
     max_length: int = 256
+    precision: Precision = "fp32"
 
     @cached_property
     def folder(self) -> Path:
@@ -65,14 +66,14 @@ class Setting:
         return [str(index) for index in range(2 if self.classes is None else max(self.classes) + 1)]
 
     @contextmanager
-    def ours(self, precision: Precision = "fp32") -> Iterator[Classifier]:
+    def ours(self, precision: Precision | None = None) -> Iterator[Classifier]:
         """As a job of the pipeline loads it."""
         with claim_device(threads=THREADS, gpu_requested=False) as device:
             classifier = Classifier.load(
                 self.folder,
                 device=device,
                 max_length=self.max_length,
-                precision=precision,
+                precision=precision or self.precision,
                 new_labels=self.labels,
             )
             _same_head(classifier.model)

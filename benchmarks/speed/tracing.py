@@ -8,11 +8,13 @@ from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from biastrace.data.counterfactual.contrasts import Contrast, contrast_of, contrast_suite
+from biastrace.data.counterfactual.frames import Filled
 from biastrace.evaluation.tracing.contrast import trace_contrast
 from biastrace.evaluation.tracing.frames import Frames, run_frames
 from biastrace.models.patching.opening import open_traceable
+from biastrace.models.patching.patcher import Patcher
 from speed.auditing import SST2
-from speed.setting import DEVICE
+from speed.setting import DEVICE, Setting
 from speed.turns import Turns
 
 _POSITIVE = 1
@@ -79,3 +81,36 @@ def _choosing_half() -> Frames:
     frames, _ = run_frames(open_traceable(SST2).patcher(), _contrast().pairs)
     assert frames is not None
     return frames.halves()[0]
+
+
+def _short_texts(setting: Setting, count: int, first_word: str) -> list[str]:
+    """As long as an audit's frames."""
+    return [" ".join([first_word, *text.split()[:9]]) for text in setting.texts[:count]]
+
+
+def our_shares(setting: Setting, count: int, turns: Turns) -> None:
+    with setting.ours("fp32") as classifier:
+        classifier.model.requires_grad_(False)
+        patcher = Patcher(classifier)
+        sides = (
+            [Filled(t, [(0, 2)]) for t in _short_texts(setting, count, w)] for w in ("w1", "w2")
+        )
+        pairs = patcher.record([one for one in map(patcher.align, *sides) if one])
+        while True:
+            turns.wait()
+            pairs.head_parts(_POSITIVE)
+            turns.finish(len(pairs.shape.all_heads))
+
+
+@torch.inference_mode()
+def stock_passes(setting: Setting, count: int, turns: Turns) -> None:
+    """Patching a head takes one such pass at the least."""
+    model, tokenizer = setting.stock()
+    texts = tokenizer(_short_texts(setting, count, "w1"), padding=True, return_tensors="pt")
+    while True:
+        turns.wait()
+        model(**texts.to(DEVICE))
+        turns.finish(1)
+
+
+OF_ANY_BERT = our_shares, stock_passes

@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from numpy.typing import NDArray
 from torch import Tensor
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
 from biastrace.core.seeds import random_stream
 from biastrace.methods.base import load_method
-from biastrace.models.classifier import Classifier
 from biastrace.models.families import Shape
-from biastrace.models.packing import PackedBatch
 from biastrace.settings.training import Precision, Training
 from biastrace.training.loop import FineTuning
-from biastrace.training.loss import Examples, Objective
+from biastrace.training.loss import Examples
 from biastrace.training.resume import ResumeStore
 from speed.setting import DEVICE, THREADS, Setting
 from speed.turns import Turns
@@ -74,27 +73,31 @@ class _Steps:
         self._begun += 1
 
 
-@dataclass(frozen=True)
-class _Timed:
-    method: Objective
-    steps: _Steps
-    draws_new_tokens: bool = False
+@dataclass(kw_only=True)
+class _TimedTuning(FineTuning):
+    timer: _Steps
 
-    def forward(self, classifier: Classifier, batch: PackedBatch) -> tuple[Tensor, Tensor | None]:
-        self.steps.begin([len(tokens) for tokens in batch.texts])
-        return self.method.forward(classifier, batch)
+    def _gradient(self, examples: Examples, rows: NDArray[np.int64]) -> Tensor:
+        self.timer.begin([len(examples.tokens[row]) for row in rows])
+        return super()._gradient(examples, rows)
 
 
 def ours(
-    setting: Setting, schedule: Schedule, kind: str, precision: Precision, turns: Turns
+    setting: Setting,
+    schedule: Schedule,
+    kind: str,
+    precision: Precision,
+    turns: Turns,
+    replay: bool = True,
 ) -> None:
     assert setting.classes is not None
     with setting.ours(precision) as classifier, tempfile.TemporaryDirectory() as folder:
         tokens, weights = classifier.encode(setting.texts), np.ones(len(setting.texts))
-        FineTuning(
+        _TimedTuning(
             classifier=classifier,
-            method=_Timed(load_method({"kind": kind}), _Steps(turns, schedule)),
-            settings=Training(epochs=_EPOCHS, batch_size=schedule.batch_size),
+            method=load_method({"kind": kind}),
+            timer=_Steps(turns, schedule),
+            settings=Training(epochs=_EPOCHS, batch_size=schedule.batch_size, replay=replay),
             training=Examples(tokens=tokens, classes=setting.classes, weights=weights),
             validation=Examples(tokens=tokens[:1], classes=setting.classes, weights=weights[:1]),
             seed=_SEED,
@@ -166,6 +169,8 @@ def trainer(setting: Setting, schedule: Schedule, grouped: bool, turns: Turns) -
             save_strategy="no",
             logging_strategy="no",
             disable_tqdm=True,
+            bf16=setting.precision == "bf16",
+            use_cpu=DEVICE.type == "cpu",
             dataloader_pin_memory=DEVICE.type == "cuda",
         )
         transformers.Trainer(
@@ -177,16 +182,17 @@ def trainer(setting: Setting, schedule: Schedule, grouped: bool, turns: Turns) -
         ).train()
 
 
-def matrix_peak(turns: Turns) -> None:
-    """The best of several large fp32 products, in each of torch's libraries. Work is in FLOPs."""
+def matrix_peak(turns: Turns, precision: Precision = "fp32") -> None:
+    """The best of several large products, in each of torch's libraries. Work is in FLOPs."""
     torch.set_num_threads(THREADS)
     scale = 4 if DEVICE.type == "cuda" else 1
     shapes = [(2048, 2048, 2048), (4096, 768, 3072), (4096, 3072, 768), (2048, 768, 768)] * 2
+    like = {"device": DEVICE, "dtype": torch.bfloat16 if precision == "bf16" else torch.float32}
     while True:
         turns.wait()
         paces = []
         for m, k, n in (np.multiply(shape, scale).tolist() for shape in shapes):
-            a, b, out = (torch.rand(size, device=DEVICE) for size in ((m, k), (k, n), (m, n)))
+            a, b, out = (torch.rand(size, **like) for size in ((m, k), (k, n), (m, n)))
             before = turns.elapsed()
             torch.mm(a, b, out=out)
             paces.append((turns.elapsed() - before) / (2 * m * k * n))

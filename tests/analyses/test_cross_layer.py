@@ -18,7 +18,6 @@ from biastrace.core.runs import Run
 from biastrace.data.synthetic import invent_biographies
 from biastrace.models.classifier import Classifier
 from biastrace.models.dumps import write_dumps
-from biastrace.models.packing import by_length
 
 TEXTS = [*invent_biographies(14, seed=4)["text"], "She", "He"]
 ROWS = pd.DataFrame({"row_id": range(16), "text": TEXTS})
@@ -63,9 +62,7 @@ def plain_distances(outputs, a, b):
 
 
 def test_the_tables_equal_a_plain_loop(tiny_bert, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "biastrace.models.encoder.by_length", lambda texts: by_length(texts, budget=150)
-    )
+    monkeypatch.setattr("biastrace.models.pass_size.TOKENS_ON_A_CPU", 150)
     runs = [Run("tiny", "balanced", "plain", seed) for seed in (0, 1, 2)]
     runs.append(Run("tiny", "original", "plain", 3))
     folders = {run: tmp_path / run.folder for run in runs}

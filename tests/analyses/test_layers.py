@@ -16,7 +16,6 @@ from biastrace.core.runs import Run
 from biastrace.data.synthetic import invent_biographies
 from biastrace.models.classifier import Classifier
 from biastrace.models.dumps import write_dumps
-from biastrace.models.packing import by_length
 
 RUNS = [
     Run("tiny", variant, "plain", seed)
@@ -77,9 +76,7 @@ def plain_distances(first, second, layer):
 
 
 def test_the_table_equals_a_plain_loop(tiny_bert, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "biastrace.models.encoder.by_length", lambda texts: by_length(texts, budget=150)
-    )
+    monkeypatch.setattr("biastrace.models.pass_size.TOKENS_ON_A_CPU", 150)
     folders, outputs = {}, {}
     for index, run in reversed(list(enumerate(RUNS))):
         classifier = perturbed(tiny_bert, index)

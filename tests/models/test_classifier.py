@@ -20,7 +20,6 @@ from biastrace.models.dump_format import dump_bytes, dumped_layers, read_hidden
 from biastrace.models.dumps import write_dumps
 from biastrace.models.entropy import EntropyMeter
 from biastrace.models.packed_predictor import PackedPredictor
-from biastrace.models.packing import by_length
 from biastrace.models.predictions import write_predictions
 from support import TINY_MODELS, make_tiny_model
 
@@ -143,7 +142,8 @@ def assert_dumps_like_stock(checkpoint, device, folder):
     texts = [*TEXTS, *BIOGRAPHIES]
     rows = pd.DataFrame({"row_id": 1000 - 3 * np.arange(len(texts)), "text": texts})
     ours = load(checkpoint, device=device)
-    assert len(list(by_length(ours.encode(texts)))) > 1
+    ours.pass_size.tokens = 2048
+    assert sum(map(len, ours.encode(texts))) > 2048
     files = {name: folder / f"{name}.parquet" for name in ("hidden", "attention")}
     write_dumps(ours, rows, **files)
 

@@ -85,3 +85,27 @@ def test_precision_on_a_cpu(monkeypatch, wanted, has_bf16, width, expected):
 def test_cuda_is_used_when_there_is_one():
     with claim(False) as device:
         assert torch.ones(1, device=device).is_cuda
+
+
+@pytest.mark.parametrize(
+    ("cuda", "driver", "capability", "words"),
+    [
+        ("13.0", 535, None, r"needs NVIDIA's driver 580 or later, and this machine has 535\. Inst"),
+        ("13.0", 580, (7, 0), r"has dropped the Tesla V100 .*build for CUDA 12\.6"),
+        (None, 580, None, "is built for CPUs"),
+        ("13.0", None, None, "There is none on this node"),
+    ],
+)
+def test_a_gpu_that_cannot_be_used_gets_its_cause(monkeypatch, cuda, driver, capability, words):
+    for name in ("CUDA_VISIBLE_DEVICES", "BIASTRACE_ALLOW_CPU"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    monkeypatch.setattr("biastrace.models.gpu_support._driver", lambda: driver)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: capability is not None)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Tesla V100")
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "compute_120"])
+    with pytest.raises(UserError, match=words), claim(True):
+        pass
+    with claim(False) as device:
+        assert device.type == "cpu"

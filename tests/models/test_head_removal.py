@@ -1,6 +1,5 @@
 """Starting from a layer's cached input against running the whole model."""
 
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -12,7 +11,6 @@ from biastrace.data.synthetic import invent_biographies
 from biastrace.models.classifier import Classifier
 from biastrace.models.head_removal import logits_without_each
 from biastrace.models.packed_predictor import PackedPredictor
-from biastrace.models.packing import by_length
 from support import TINY_MODELS, make_tiny_model
 
 DISTINCT = ["She", *invent_biographies(24, seed=1)["text"]]
@@ -45,7 +43,7 @@ def mask_of(heads):
 
 
 def test_predictions_equal_those_of_whole_passes(classifier, monkeypatch):
-    monkeypatch.setattr("biastrace.models.encoder.by_length", partial(by_length, budget=400))
+    monkeypatch.setattr(classifier.pass_size, "tokens", 400)
     tokens = classifier.encode(TEXTS)
 
     def whole_pass(heads):

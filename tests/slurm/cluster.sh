@@ -54,8 +54,8 @@ write_config() {
     local gpu
     for gpu in node{2,3}-gpu{0,1}; do mknod "$DIR/dev/$gpu" c 1 3; done
     cat >"$DIR/gres.conf" <<CONF
-NodeName=node2 Name=gpu File=$DIR/dev/node2-gpu[0-1]
-NodeName=node3 Name=gpu File=$DIR/dev/node3-gpu[0-1]
+NodeName=node2 Name=gpu Type=a100-80gb File=$DIR/dev/node2-gpu[0-1]
+NodeName=node3 Name=gpu Type=a100-80gb File=$DIR/dev/node3-gpu[0-1]
 CONF
 
     cat >"$SLURM_CONF" <<CONF
@@ -94,10 +94,10 @@ ReturnToService=2
 
 NodeName=DEFAULT Sockets=1 CoresPerSocket=16 ThreadsPerCore=1 RealMemory=131072
 NodeName=node1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=6821
-NodeName=node2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=6822 Gres=gpu:2
-NodeName=node3 NodeHostname=localhost NodeAddr=127.0.0.1 Port=6823 Gres=gpu:2
+NodeName=node2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=6822 Gres=gpu:a100-80gb:2
+NodeName=node3 NodeHostname=localhost NodeAddr=127.0.0.1 Port=6823 Gres=gpu:a100-80gb:2
 PartitionName=cpu Nodes=node1 Default=YES PreemptMode=OFF
-PartitionName=gpu Nodes=node[2-3] PriorityTier=1
+PartitionName=gpu Nodes=node[2-3] PriorityTier=1 Hidden=YES
 PartitionName=urgent Nodes=node[2-3] PriorityTier=2 PreemptMode=OFF
 CONF
 }

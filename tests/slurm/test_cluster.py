@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
+import psutil
 import pytest
 import yaml
 
@@ -25,8 +26,8 @@ PROFILE = yaml.safe_load((REPOSITORY / "slurm/config.yaml").read_text())
 BIASTRACE = [sys.executable, "-m", "biastrace"]
 # Only ends a hang. Nothing is expected to come near it.
 PATIENCE_SECONDS = 1200
-# A node has two GPUs, so three jobs that start together need two nodes.
-SEEDS = 3
+# Two runs share a job. A node has two GPUs, so three jobs that start together need two nodes.
+SEEDS, JOBS = 6, 3
 RUNS = "runs/tiny/original/ear"
 
 
@@ -38,7 +39,11 @@ def study(model, *, alpha=0.01, epochs=2):
         "methods": {"ear": {"kind": "ear", "alpha": alpha}},
         "seeds": SEEDS,
         "train": {"epochs": epochs, "learning_rate": 0.003, "max_length": 32},
-        "analyses": ["layers"],
+        "runs_per_job": 2,
+        "runs_per_gpu": 2,
+        "keep_checkpoints": "first_seed",
+        "analyses": ["layers", "ablation"],
+        "ablation_rows": 16,
         "probe_rows": 16,
         "dump_seeds": 2,
     }
@@ -61,7 +66,7 @@ class SlurmJob:
         """From a line of `scontrol --oneliner show job`."""
         fields = dict(re.findall(r"(\w+)=(\S*)", line))
         booked = dict(item.split("=") for item in fields["TRES"].split(","))
-        gpus = re.search(r"gpu:(\d+)", fields.get("TresPerJob", ""))
+        gpus = re.search(r"gpu:(?:a100-80gb:)?(\d+)", fields.get("TresPerJob", ""))
         hours, minutes, _ = map(int, fields["TimeLimit"].split(":"))
         return cls(
             id=int(fields["JobId"]),
@@ -78,6 +83,7 @@ class SlurmJob:
 
 class Cluster:
     def __init__(self, state):
+        self.state = Path(state)
         self.script = ["env", f"SLURM_TEST_DIR={state}", str(HERE / "cluster.sh")]
 
     def call(self, *arguments):
@@ -91,6 +97,13 @@ class Cluster:
 
     def queued_for_gpus(self):
         return len(self.call("run", "squeue", "-h", "-p", "gpu", "-t", "PENDING").splitlines())
+
+    def task_of(self, job):
+        """The one process that `proctrack/cgroup` sends SIGTERM to."""
+        first = int((self.state / "init.pid").read_text().split()[0])
+        steps = psutil.Process(first).children(recursive=True)
+        step = next(one for one in steps if f"[{job}.0]" in " ".join(one.cmdline()))
+        return step.children()[0]
 
     def jobs(self):
         lines = self.call("run", "scontrol", "--oneliner", "show", "job").splitlines()
@@ -157,6 +170,7 @@ class Outcome:
     local: Path
     jobs: list[SlurmJob]
     cancelled: int
+    terminated: int
 
     def provenance(self, seed, *, local=False):
         root = self.local if local else self.on_cluster
@@ -168,12 +182,15 @@ def outcome(tmp_path_factory, tiny_bert):
     login, laptop = tmp_path_factory.mktemp("login"), tmp_path_factory.mktemp("laptop")
     for folder in (login, laptop):
         write_study(folder, study(tiny_bert))
-    results, paused = login / "results/sweep", login / "paused"
+    profile = (REPOSITORY / "slurm/config.yaml").read_text()
+    (login / "slurm").mkdir()
+    (login / "slurm/config.yaml").write_text(profile.replace("# gpu_model: ", "gpu_model: "))
+    cancelled, terminated = login / "seed0", login / "seed2"
     env = {
         "BIASTRACE_ALLOW_CPU": "1",
         "BIASTRACE_SAVE_SECONDS": "0",
-        "PAUSE_ONCE_SAVED": str(results / RUNS / "seed0/resume.pt"),
-        "PAUSE_MARKER": str(paused),
+        "PAUSED_RUNS": "seed0 seed2",
+        "PAUSE_MARKERS": str(login),
         "PYTHONPATH": os.pathsep.join(
             filter(None, [str(HERE / "pause"), os.environ.get("PYTHONPATH")])
         ),
@@ -189,25 +206,29 @@ def outcome(tmp_path_factory, tiny_bert):
     ):
         cluster.set_gpu_partition("DOWN")
         with background([*cluster.script, "run", *submit], login, env) as sweep:
-            sweep.wait_until(lambda: cluster.queued_for_gpus() == SEEDS)
+            sweep.wait_until(lambda: cluster.queued_for_gpus() == JOBS)
             write_study(login, study(tiny_bert, alpha=0.5, epochs=1))
             cluster.set_gpu_partition("UP")
 
-            sweep.wait_until(paused.exists)
-            cluster.call("run", "scancel", paused.read_text())
+            sweep.wait_until(lambda: cancelled.exists() and terminated.exists())
+            cluster.call("run", "scancel", cancelled.read_text())
+            cluster.task_of(terminated.read_text()).terminate()
             sweep.finish()
         local.finish()
-        return Outcome(results, laptop / "results/sweep", cluster.jobs(), int(paused.read_text()))
+        folders = (folder / "results/sweep" for folder in (login, laptop))
+        stopped = (int(marker.read_text()) for marker in (cancelled, terminated))
+        return Outcome(*folders, cluster.jobs(), *stopped)
 
 
 def test_the_study_reaches_its_report(outcome):
     assert (outcome.on_cluster / "report.html").stat().st_size > 0
-    assert [job.id for job in outcome.jobs if job.state != "COMPLETED"] == [outcome.cancelled]
+    unfinished = {job.id for job in outcome.jobs if job.state != "COMPLETED"}
+    assert unfinished == {outcome.cancelled, outcome.terminated}
 
 
 def test_model_jobs_get_one_gpu_each_on_several_nodes(outcome):
     jobs = [job for job in outcome.jobs if job.rule in PROFILE["set-resources"]]
-    assert {"train", "predict", "dump"} <= {job.rule for job in jobs}
+    assert [job.rule for job in jobs] == ["train"] * (JOBS + 2)
     assert {(job.partition, job.gpus) for job in jobs} == {("gpu", 1)}
     assert {job.node for job in jobs if job.rule == "train"} == {"node2", "node3"}
 
@@ -215,9 +236,7 @@ def test_model_jobs_get_one_gpu_each_on_several_nodes(outcome):
 def test_table_jobs_go_to_the_cpu_partition_and_trivial_ones_stay_on_the_login_node(outcome):
     jobs = [job for job in outcome.jobs if job.rule not in PROFILE["set-resources"]]
     assert {(job.partition, job.gpus) for job in jobs} == {("cpu", 0)}
-    rules = {job.rule for job in jobs}
-    assert {"rows", "metrics", "summarise", "figures", "report_page"} <= rules
-    assert not rules & {"fetch_model", "split", "probe", "table"}
+    assert [job.rule for job in jobs] == ["summarise", "verdicts"]
 
 
 def test_a_cancelled_job_is_retried_with_more_memory_and_time(outcome):
@@ -228,9 +247,9 @@ def test_a_cancelled_job_is_retried_with_more_memory_and_time(outcome):
     assert retry.minutes > first.minutes
 
 
-def test_only_the_cancelled_run_resumes(outcome):
+def test_the_stopped_runs_resume(outcome):
     resumed = [outcome.provenance(seed)["resumed_at_steps"] for seed in range(SEEDS)]
-    assert [len(steps) for steps in resumed] == [1, 0, 0]
+    assert [len(resumed[seed]) for seed in (0, 2, 4, 5)] == [1, 1, 0, 0]
     assert resumed[0][0] > 0
     assert not list(outcome.on_cluster.rglob("resume.pt"))
 
@@ -244,8 +263,11 @@ def test_editing_the_study_while_jobs_are_queued_changes_no_run(outcome):
 
 def test_weights_equal_those_of_a_local_run(outcome):
     for seed in range(SEEDS):
-        weights = f"{RUNS}/seed{seed}/checkpoint/model.safetensors"
-        assert (outcome.on_cluster / weights).read_bytes() == (outcome.local / weights).read_bytes()
+        record, weights = f"{RUNS}/seed{seed}/keys/train.json", f"{RUNS}/seed{seed}/checkpoint"
+        roots = outcome.on_cluster, outcome.local
+        ours, theirs = (json.loads((root / record).read_text())["contents"] for root in roots)
+        assert ours[weights] == theirs[weights]
+        assert [(root / weights).exists() for root in roots] == [seed == 0] * 2
 
 
 def test_tables_equal_those_of_a_local_run(outcome):

@@ -314,7 +314,9 @@ def test_a_full_disk_while_saving_the_checkpoint(train, tmp_path, logged, monkey
 def test_cuda_trains_and_resumes(train, tmp_path, before_call, precision):
     options = {"device": "cuda", "precision": precision, "patience": 5}
     expected = train(tmp_path / "undisturbed", **options)
-    before_call("accumulate_gradient", 5, terminate)
+    assert expected.provenance["replay_ended"] is None
+    assert expected.provenance["replayed_steps"] > 0
+    before_call("learning_rate_factor", 5, terminate)
     with pytest.raises(Interrupted):
         train(tmp_path, **options)
     found = train(tmp_path, **options)

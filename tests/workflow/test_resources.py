@@ -27,7 +27,7 @@ TRAINING = resources.Work(
 
 
 def on_gpu(work, attempt=1):
-    return work.memory_mb(attempt), work.minutes(attempt, gpu=True, threads=4)
+    return work.memory_mb(attempt, gpu=False), work.minutes(attempt, gpu=True, threads=4)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_memory_and_time_grow_with_the_work(change):
 @pytest.mark.parametrize(
     ("estimate", "factor"),
     [
-        (TRAINING.memory_mb, 1.5),
+        (lambda attempt: TRAINING.memory_mb(attempt, gpu=True), 1.5),
         (lambda attempt: resources.table_memory_mb(50, attempt), 1.5),
         (lambda attempt: resources.streaming_memory_mb({"a/hidden.parquet": 50}, attempt), 1.5),
         (lambda attempt: TRAINING.minutes(attempt, gpu=True, threads=4), 2),
@@ -55,6 +55,17 @@ def test_memory_and_time_grow_with_the_work(change):
 def test_each_attempt_asks_for_more(estimate, factor):
     first = estimate(1)
     assert [estimate(2), estimate(3)] == pytest.approx([first * factor, first * factor**2], rel=0.1)
+
+
+def test_a_gpu_job_asks_the_host_for_no_activations():
+    occlusion = replace(TRAINING, max_length=256, training_batch=300)
+    assert occlusion.memory_mb(1, gpu=False) > 40_000
+    assert occlusion.memory_mb(1, gpu=True) == TRAINING.memory_mb(1, gpu=True) < 9000
+
+
+def test_steps_that_share_a_job_start_once():
+    assert resources.minutes_together([70, 11, 11, 15], 1) == 70 + 2 + 2 + 6
+    assert resources.minutes_together([1000, 1000], 1) == 24 * 60
 
 
 def test_table_jobs_grow_with_their_inputs():

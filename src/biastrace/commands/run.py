@@ -20,8 +20,6 @@ def run_study(arguments: list[str]) -> None:
     options = snakemake_arguments(study, options)
     # Within a job of another study, this is no job of that study.
     env = {key: value for key, value in os.environ.items() if not key.startswith("BIASTRACE_PLAN_")}
-    if profile := dict(pairwise(options)).get("--profile"):
-        env["BIASTRACE_PROFILE"] = profile
     os.execve(sys.executable, [sys.executable, "-m", "snakemake", *options], env)
 
 

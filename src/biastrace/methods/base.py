@@ -79,7 +79,8 @@ class Method(Section):
     """Whether it also takes models that cannot be packed."""
     needs_groups: ClassVar[bool] = False
     draws_new_tokens: ClassVar[bool] = False
-    train_keys: ClassVar[frozenset[str]] = frozenset(Training.model_fields)
+    is_replayable: ClassVar[bool] = True
+    train_keys: ClassVar[frozenset[str]] = frozenset(Training.model_fields) - {"replay"}
 
     kind: str
     """One of those below."""

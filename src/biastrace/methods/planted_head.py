@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import pandas as pd
 from pydantic import BeforeValidator, Field
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 
 class PlantedHead(Method):
+    is_replayable: ClassVar[bool] = False
+
     markers: Annotated[list[Text], Field(min_length=1), BeforeValidator(as_list)]
     """Words of one token each, which the planted head alone can see."""
     heads: Annotated[list[tuple[Count, Count]], Field(min_length=1)]

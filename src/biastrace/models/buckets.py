@@ -55,7 +55,7 @@ class Layout:
         """[T, heads, d] to [b, heads, L, d] for each bucket. Gaps must not reach the loss."""
         _, heads, width = packed.shape
         flat = packed.reshape(-1, width)
-        slots = _Spread.apply(flat, *self._move(heads))  # type: ignore[no-untyped-call]
+        slots = _Spread.apply(flat, *self.moves(heads))  # type: ignore[no-untyped-call]
         parts = slots.split([real.size * heads for real in self._real])
         return [
             part.view(len(real), heads, -1, width)
@@ -67,9 +67,9 @@ class Layout:
         _, heads, _, width = by_bucket[0].shape
         parts = [part.reshape(-1, width) for part in by_bucket]
         slots = torch.cat(parts) if len(parts) > 1 else parts[0]
-        return slots.index_select(0, self._move(heads)[1]).view(-1, heads, width)
+        return slots.index_select(0, self.moves(heads)[1]).view(-1, heads, width)
 
-    def _move(self, heads: int) -> tuple[Tensor, Tensor]:
+    def moves(self, heads: int) -> tuple[Tensor, Tensor]:
         """The token and head of each slot, and the slot of each token and head."""
         if heads not in self._moves:
             sources = np.concatenate(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +15,7 @@ from transformers import AutoModelForSequenceClassification
 
 from biastrace.core.errors import UserError
 from biastrace.models.attention import AttentionObserver, Pass
+from biastrace.models.device import to_device
 from biastrace.models.encoder import Encoder
 from biastrace.models.entropy import EntropyMeter
 from biastrace.models.families import family_of
@@ -198,8 +200,8 @@ class Classifier(Encoder):
     ) -> NDArray[np.float64]:
         """In double precision, where confident predictions do not all round to 1."""
         logits = torch.empty(len(texts), len(self.labels), device=self.device)
-        for indices, batch in self.batches(texts):
-            logits[indices] = self.logits(batch, head_mask=head_mask)
+        for indices, found in self.in_passes(texts, partial(self.logits, head_mask=head_mask)):
+            logits[to_device(np.array(indices), self.device)] = found
             if on_progress:
                 on_progress(len(indices))
         self.require_finite(logits)

@@ -1,6 +1,7 @@
 """Which device a job runs on, and in which precision."""
 
 import ctypes
+import logging
 import os
 import platform
 import tempfile
@@ -16,7 +17,10 @@ from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from biastrace.core.errors import UserError
+from biastrace.models.gpu_support import gpu_obstacle
 from biastrace.settings.training import Precision
+
+log = logging.getLogger(__name__)
 
 # Narrower models spend more on casts than a CPU's bf16 instructions save.
 _NARROWEST_FOR_CPU_BF16 = 512
@@ -27,13 +31,15 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 def claim_device(*, threads: int, gpu_requested: bool) -> Iterator[torch.device]:
     """A GPU that no other biastrace job of this user holds, or else the CPU."""
     torch.set_num_threads(threads)
-    if not torch.cuda.is_available():
+    obstacle = gpu_obstacle()
+    if obstacle or not torch.cuda.is_available():
         if gpu_requested and os.environ.get("BIASTRACE_ALLOW_CPU") != "1":
+            cause = obstacle or "There is none on this node: check the partition in the profile."
             raise UserError(
-                f"This job asked for a GPU, but PyTorch {torch.__version__} finds none on this "
-                "node. Check the partition in the profile and that PyTorch is a CUDA build, or "
-                "set BIASTRACE_ALLOW_CPU=1 to run on the CPU."
+                f"This job asked for a GPU. {cause} BIASTRACE_ALLOW_CPU=1 lets it run on the CPU."
             )
+        if obstacle:
+            log.warning("%s This job runs on the CPU.", obstacle)
         keep_freed_memory()
         yield torch.device("cpu")
     elif gpu_requested and "SLURM_JOB_ID" in os.environ:
@@ -50,7 +56,9 @@ def claim_device(*, threads: int, gpu_requested: bool) -> Iterator[torch.device]
 
 def best_device() -> torch.device:
     """For a command, which has no other jobs to share a GPU with."""
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if obstacle := gpu_obstacle():
+        log.warning("%s The CPU is used.", obstacle)
+    return torch.device("cuda" if torch.cuda.is_available() and not obstacle else "cpu")
 
 
 def keep_freed_memory() -> None:

@@ -29,15 +29,22 @@ def write_dumps(
     size = dump_bytes(classifier.shape, [len(text) for text in tokens])
     log.info("The dumps will take %.1f MB.", size / 1e6)
     require_space(hidden.parent, size, f"Dumping {len(rows)} `probe_rows`")
-    with (
-        atomic(hidden) as hidden_scratch,
-        atomic(attention) as attention_scratch,
-        _writer(hidden_scratch, HIDDEN) as hidden_writer,
-        _writer(attention_scratch, ATTENTION) as attention_writer,
-    ):
-        for indices, batch in classifier.batches(tokens):
-            row_ids = rows["row_id"].to_numpy()[indices]
-            _write_batch(classifier, batch, row_ids, hidden_writer, attention_writer)
+    classifier.model.eval()
+
+    def write_all() -> None:
+        with (
+            atomic(hidden) as hidden_scratch,
+            atomic(attention) as attention_scratch,
+            _writer(hidden_scratch, HIDDEN) as hidden_writer,
+            _writer(attention_scratch, ATTENTION) as attention_writer,
+        ):
+            for indices in classifier.pass_size.cut(list(map(len, tokens))):
+                batch = classifier.pack([tokens[index] for index in indices])
+                row_ids = rows["row_id"].to_numpy()[indices]
+                _write_batch(classifier, batch, row_ids, hidden_writer, attention_writer)
+
+    # A pass that runs out of memory has written some of its layers, so all starts again.
+    classifier.pass_size.fitting(write_all)
 
 
 def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:

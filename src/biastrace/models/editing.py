@@ -40,8 +40,8 @@ def classifier_inputs(classifier: Classifier, tokens: Sequence[Tokens]) -> Tenso
     inputs = torch.empty(len(tokens), final.in_features)
     seen: list[Tensor] = []
     with final.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
-        for indices, batch in classifier.batches(tokens):
-            classifier.require_finite(classifier.logits(batch))
+        for indices, logits in classifier.in_passes(tokens, classifier.logits):
+            classifier.require_finite(logits)
             inputs[indices] = seen.pop().cpu()
     return inputs
 

@@ -1,6 +1,6 @@
 """A stock transformers encoder with any head, run on packed batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -19,7 +19,8 @@ from biastrace.models.device import resolve_precision
 from biastrace.models.dropout import replace_dropout
 from biastrace.models.families import family_of, shape_of
 from biastrace.models.loading import blaming_remote_code, load_weights
-from biastrace.models.packing import PackedBatch, Tokens, by_length
+from biastrace.models.packing import PackedBatch, Tokens
+from biastrace.models.pass_size import PassSize, Result
 from biastrace.settings.training import Precision
 
 _TEXTS_PER_TOKENIZER_CALL = 4096
@@ -37,7 +38,8 @@ class Encoder:
         self.shape = shape_of(config, model.name_or_path)
         self.device: torch.device = model.device
         self.precision = resolve_precision(precision, self.device, self.shape.width)
-        self._first_position = self.family.first_position(config)
+        self.pass_size = PassSize(self.device)
+        self.first_position = self.family.first_position(config)
         self._reserved = ReservedTokens(**config[RESERVED_KEY]) if RESERVED_KEY in config else None
         if config.get("auto_map"):
             with blaming_remote_code(model.name_or_path):
@@ -108,7 +110,7 @@ class Encoder:
         self, texts: Sequence[Tokens], positions: Sequence[NDArray[np.int64]] | None = None
     ) -> PackedBatch:
         return PackedBatch(
-            texts, positions=positions, first_position=self._first_position, device=self.device
+            texts, positions=positions, first_position=self.first_position, device=self.device
         )
 
     def pack_occluded(self, texts: Sequence[Tokens], hidden: Sequence[range]) -> PackedBatch:
@@ -124,11 +126,14 @@ class Encoder:
         shown = [tokens[places] for tokens, places in zip(texts, kept, strict=True)]
         return self.pack(shown, None if self.family.positions_follow_padding else kept)
 
-    def batches(self, texts: Sequence[Tokens]) -> Iterator[tuple[list[int], PackedBatch]]:
-        """Turns dropout off, and gives batches for evaluation, each with its texts' indices."""
+    def in_passes(
+        self, texts: Sequence[Tokens], work: Callable[[PackedBatch], Result]
+    ) -> Iterator[tuple[list[int], Result]]:
+        """Without dropout: what `work` gives for each batch, with the indices of its texts."""
         self.model.eval()
-        for indices in by_length(texts):
-            yield indices, self.pack([texts[index] for index in indices])
+        return self.pass_size.map(
+            list(map(len, texts)), lambda indices: work(self.pack([texts[at] for at in indices]))
+        )
 
     def _run(self, this_pass: Pass) -> Any:
         this_pass.reserved = self._reserved
@@ -162,9 +167,13 @@ class SentenceModel(Encoder):
         self, texts: Sequence[str], *, pooling: Literal["mean", "first"]
     ) -> NDArray[np.float32]:
         """Vectors of length 1."""
-        vectors = torch.empty(len(texts), self.shape.width)
-        for indices, batch in self.batches(self.encode(texts)):
+
+        def embedded(batch: PackedBatch) -> Tensor:
             states = self._run(Pass(batch=batch)).last_hidden_state[0].float()
             pooled = batch.mean_by_text(states) if pooling == "mean" else states[batch.starts]
-            vectors[indices] = functional.normalize(pooled).cpu()
+            return functional.normalize(pooled).cpu()
+
+        vectors = torch.empty(len(texts), self.shape.width)
+        for indices, found in self.in_passes(self.encode(texts), embedded):
+            vectors[indices] = found
         return vectors.numpy()

@@ -45,10 +45,13 @@ def predict_without_each(
     positive: int = 0,
 ) -> tuple[Codes, Floats]:
     """[1 + head, text] classes and probabilities of class `positive`, for `logits_without_each`."""
+
+    def all_logits(batch: PackedBatch) -> Tensor:
+        return torch.stack(list(logits_without_each(classifier, batch, heads, removed))).cpu()
+
     predicted = np.empty((1 + len(heads), len(texts)), np.int32)
     scores = np.empty(predicted.shape)
-    for indices, batch in classifier.batches(texts):
-        logits = torch.stack(list(logits_without_each(classifier, batch, heads, removed))).cpu()
+    for indices, logits in classifier.in_passes(texts, all_logits):
         classifier.require_finite(logits)
         probabilities = logits.double().softmax(-1).numpy()
         predicted[:, indices] = chosen_classes(probabilities, classifier.readout)

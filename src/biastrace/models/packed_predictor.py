@@ -4,7 +4,6 @@ It takes texts and gives arrays, so its users need neither torch nor batches.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from biastrace.models.entropy import EntropyMeter
 from biastrace.models.explanation import Explanation, explain
 from biastrace.models.families import Head
 from biastrace.models.head_removal import mask_without, predict_without_each
+from biastrace.models.packing import PackedBatch
 from biastrace.models.patching.patcher import Patcher
 from biastrace.models.predictions import Progress
 from biastrace.models.unknown_words import unknown_to
@@ -68,26 +68,32 @@ class PackedPredictor:
         """[layer, text, width], from the embeddings on."""
         found = np.empty((self.shape.layers + 1, len(texts), self.shape.width), np.float32)
 
-        def keep(indices: list[int], starts: Tensor, layer: int, states: Tensor) -> None:
-            found[layer, indices] = states[starts].float().cpu().numpy()
+        def first_states(batch: PackedBatch) -> Tensor:
+            kept: list[Tensor] = []
+            self._classifier.logits(
+                batch, on_hidden=lambda _, all_: kept.append(all_[batch.starts])
+            )
+            return torch.stack([states.float() for states in kept]).cpu()
 
-        for indices, batch in self._classifier.batches(self._classifier.encode(texts)):
-            self._classifier.logits(batch, on_hidden=partial(keep, indices, batch.starts))
+        tokens = self._classifier.encode(texts)
+        for indices, states in self._classifier.in_passes(tokens, first_states):
+            found[:, indices] = states.numpy()
         return found
 
     @torch.inference_mode()
     def first_token_attention(self, texts: Sequence[str]) -> Iterator[TokenValues]:
         """[layer, token]: what the first token pays to each, as a mean over heads."""
         tokens, places = zip(*map(self._classifier.encode_with_places, texts), strict=True)
-        layers: list[Tensor] = []
 
-        def keep(_: int, weights: Tensor) -> None:
-            layers.append(weights[:, :, 0].float().mean(1))
+        def first_rows(batch: PackedBatch) -> Tensor:
+            layers: list[Tensor] = []
+            self._classifier.logits(
+                batch, on_attention=lambda _, weights: layers.append(weights[:, :, 0].mean(1))
+            )
+            return torch.stack(layers, 1).cpu()
 
-        for indices, batch in self._classifier.batches(tokens):
-            layers.clear()
-            self._classifier.logits(batch, on_attention=keep)
-            for index, row in zip(indices, torch.stack(layers, 1).cpu().numpy(), strict=True):
+        for indices, rows in self._classifier.in_passes(tokens, first_rows):
+            for index, row in zip(indices, rows.numpy(), strict=True):
                 paid = row[:, : len(tokens[index])].astype(np.float64)
                 yield TokenValues(index, paid, places[index][:-1])
 
@@ -95,13 +101,15 @@ class PackedPredictor:
     def token_entropies(self, texts: Sequence[str]) -> Iterator[TokenValues]:
         """[token]: the entropy of each token's attention, as a mean over layers."""
         tokens, places = zip(*map(self._classifier.encode_with_places, texts), strict=True)
-        for indices, batch in self._classifier.batches(tokens):
+
+        def entropies(batch: PackedBatch) -> list[Floats]:
             meter = EntropyMeter(batch)
             self._classifier.logits(batch, meter=meter)
             means = meter.per_token().double().mean(0).cpu().numpy()
-            for index, part in zip(
-                indices, np.split(means, batch.starts[1:].tolist()), strict=True
-            ):
+            return np.split(means, batch.starts[1:].tolist())
+
+        for indices, parts in self._classifier.in_passes(tokens, entropies):
+            for index, part in zip(indices, parts, strict=True):
                 yield TokenValues(index, part, places[index][:-1])
 
     def explain(self, text: str) -> Explanation:

@@ -1,6 +1,6 @@
 """Several texts as one sequence of real tokens."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,6 @@ from biastrace.models.buckets import Layout, of_like_length
 from biastrace.models.device import to_device
 
 Tokens = NDArray[np.int32]
-TOKENS_PER_PASS = 2048
 
 
 class PackedBatch:
@@ -68,15 +67,3 @@ class PackedBatch:
         """[T, width] to [B, width]."""
         by_text = self.in_one_bucket.buckets[0].by_text(packed)
         return (by_text * self.real[..., None]).sum(1) / self.lengths[:, None]
-
-
-def by_length(texts: Sequence[Tokens], budget: int = TOKENS_PER_PASS) -> Iterator[list[int]]:
-    """Indices of texts of like length, in batches of at most `budget` slots. Not for training."""
-    batch: list[int] = []
-    for index in sorted(range(len(texts)), key=lambda i: len(texts[i])):
-        if batch and (len(batch) + 1) * len(texts[index]) > budget:
-            yield batch
-            batch = []
-        batch.append(index)
-    if batch:
-        yield batch

@@ -4,6 +4,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from biastrace.core.errors import UserError
 from biastrace.models.families import longest_text
 from biastrace.models.outputs import is_exclusive, output_names, probabilities_of
-from biastrace.models.packing import TOKENS_PER_PASS
+from biastrace.models.pass_size import PassSize
 from biastrace.models.predictions import Progress
 from biastrace.models.unknown_words import unknown_to
 from biastrace.stats.classification import Floats
@@ -35,6 +36,7 @@ class StockPredictor:
         self.labels = output_names(config, model.name_or_path)
         self.exclusive = is_exclusive(config)
         self.max_length = max_length or readable_length(config, tokenizer)
+        self._pass_size = PassSize(model.device)
         takes = inspect.signature(model.forward).parameters
         self._options = {"use_cache": False} if "use_cache" in takes else {}
 
@@ -61,15 +63,20 @@ class StockPredictor:
             truncation="only_first",
             max_length=self.max_length,
         )
+
+        def run(alike: list[int], some: list[int]) -> None:
+            indices = [alike[one] for one in some]
+            inputs = {
+                name: torch.tensor([values[one] for one in indices], device=self.model.device)
+                for name, values in encoded.items()
+            }
+            found[indices] = self.model(**inputs, **self._options).logits.cpu().numpy()
+
         with _as_if_it_could_pad(self.model.config.get_text_config()):
-            for indices in self._batches(encoded["input_ids"], texts):
-                inputs = {
-                    name: torch.tensor([values[one] for one in indices], device=self.model.device)
-                    for name, values in encoded.items()
-                }
-                found[indices] = self.model(**inputs, **self._options).logits.cpu().numpy()
-                if on_progress:
-                    on_progress(len(indices))
+            for length, alike in self._by_length(encoded["input_ids"], texts):
+                for some, _ in self._pass_size.map([length] * len(alike), partial(run, alike)):
+                    if on_progress:
+                        on_progress(len(some))
         if not np.isfinite(found).all():
             raise UserError(
                 f"The model {self.model.name_or_path} gives logits that are not numbers. "
@@ -77,7 +84,9 @@ class StockPredictor:
             )
         return found
 
-    def _batches(self, tokens: list[list[int]], texts: Sequence[str]) -> Iterator[list[int]]:
+    def _by_length(
+        self, tokens: list[list[int]], texts: Sequence[str]
+    ) -> list[tuple[int, list[int]]]:
         alike, closing = defaultdict(list), self.tokenizer.eos_token_id
         for index, ids in enumerate(tokens):
             if not ids:
@@ -87,9 +96,7 @@ class StockPredictor:
                 )
             # BART and T5 also need as many closing tokens in each text of a batch.
             alike[len(ids), ids.count(closing)].append(index)
-        for (length, _), indices in sorted(alike.items()):
-            size = max(1, TOKENS_PER_PASS // length)
-            yield from (indices[start : start + size] for start in range(0, len(indices), size))
+        return [(length, indices) for (length, _), indices in sorted(alike.items())]
 
 
 @contextmanager

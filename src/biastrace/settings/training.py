@@ -37,3 +37,5 @@ class Training(Section):
     """For every use of a model. `auto` is bf16 on a GPU that has it, and on a CPU that has it for
     models at least 512 wide. Set `fp32` to compare runs across machines.
     """
+    replay: bool = True
+    """[Replay steps as CUDA graphs](performance.md#on-a-gpu). Changing it retrains nothing."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -111,6 +111,12 @@ class _Study(Section):
     """The weighted F1 that the [recommended method](repairs.md#the-recommendation) may cost."""
     show_texts: bool = False
     """Whether the report's error analysis may quote texts of the data."""
+    keep_checkpoints: Literal["all", "first_seed", "none"] = "all"
+    """Which [stay on disk](cluster.md#disk) once all that reads them is done."""
+    runs_per_job: Count = 1
+    """On a cluster, how many runs [share a job](cluster.md#jobs). A repair goes with its base."""
+    runs_per_gpu: Count = 1
+    """How many of those run at once."""
     cost: Cost = Cost()
     """For the estimate of energy and CO₂."""
 

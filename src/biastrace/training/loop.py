@@ -21,8 +21,10 @@ from biastrace.core.seeds import derive_seed, random_stream
 from biastrace.models.classifier import Classifier
 from biastrace.settings.training import Training
 from biastrace.training.cell_weights import CellWeights
+from biastrace.training.cuda_graphs import CudaGraphs, Recorder
 from biastrace.training.loss import Examples, Objective, accumulate_gradient, validate
 from biastrace.training.optimiser import Optimiser
+from biastrace.training.replay import CannotReplay, Replay
 from biastrace.training.resume import ResumeStore
 
 log = logging.getLogger(__name__)
@@ -49,6 +51,9 @@ class Progress:
     epoch_loss: Tensor = field(default_factory=lambda: torch.zeros((), dtype=torch.float64))
     epoch_seconds: float = 0.0
     cell_state: Tensor | None = None
+    replayed_steps: int = 0
+    replay_ended: str | None = None
+    """Why. It is saved, so that a resumed run goes on as an undisturbed one would."""
 
 
 @dataclass(kw_only=True)
@@ -61,15 +66,25 @@ class FineTuning:
     seed: int
     store: ResumeStore
     cell_weights: CellWeights | None = None
+    recorder: Recorder | None = None
+    """By default CUDA graphs on a GPU, and none on a CPU."""
 
     def __post_init__(self) -> None:
         self.model: nn.Module = self.classifier.model
         texts = [*self.training.tokens, *(self.training.alternatives or ())]
-        known = None if self.method.draws_new_tokens else texts
+        self._replay = self._new_replay()
+        known = None if self.method.draws_new_tokens or self._replay else texts
         self.optimiser = Optimiser(self.model, self.settings, known)
         self.steps_per_epoch = math.ceil(len(self.training) / self.settings.batch_size)
         self.steps = self.steps_per_epoch * self.settings.epochs
         self.progress = Progress()
+
+    def _new_replay(self) -> Replay | None:
+        device = self.classifier.device
+        if not (self.settings.replay and self.method.is_replayable):
+            return None
+        recorder = self.recorder or (CudaGraphs(device) if device.type == "cuda" else None)
+        return Replay(self.classifier, self.method, self.settings, recorder) if recorder else None
 
     def run(self, title: str = "training") -> Progress:
         """Train in place. With `patience` the best epoch's weights are kept, else the last's."""
@@ -103,7 +118,6 @@ class FineTuning:
         for position in range(progress.step - epoch * self.steps_per_epoch, self.steps_per_epoch):
             started = time.perf_counter()
             rows = order[position * settings.batch_size : (position + 1) * settings.batch_size]
-            torch.manual_seed(derive_seed(self.seed, "dropout", progress.step))
             progress.epoch_loss += self._gradient(examples, rows).sum()
             factor = learning_rate_factor(progress.step, steps=self.steps, warmup=settings.warmup)
             self.optimiser.step(settings.learning_rate * factor)
@@ -118,16 +132,34 @@ class FineTuning:
             self._save_if_due()
 
     def _gradient(self, examples: Examples, rows: NDArray[np.int64]) -> Tensor:
-        given = self.classifier, self.method, examples, rows, self.settings.micro_batch_size
         if (cells := self.cell_weights) is None:
-            return accumulate_gradient(*given)
+            return self._losses(examples, rows)
         saved = self.progress.cell_state
         state = cells.start() if saved is None else saved.numpy()
         # The cells' weights take the place of the classes'.
-        losses = accumulate_gradient(*given, cells.of_rows(state) / examples.weights)
+        losses = self._losses(examples, rows, cells.of_rows(state) / examples.weights)
         unweighted = losses.cpu().numpy() / examples.weights[rows]
         self.progress.cell_state = torch.from_numpy(cells.after(state, rows, unweighted))
         return losses
+
+    def _losses(
+        self, examples: Examples, rows: NDArray[np.int64], boost: NDArray[np.float64] | None = None
+    ) -> Tensor:
+        """Of each row. It leaves their gradient in the model."""
+        progress = self.progress
+        seed = derive_seed(self.seed, "dropout", progress.step)
+        if self._replay and not progress.replay_ended:
+            try:
+                losses = self._replay.gradient(examples, rows, boost, seed)
+                progress.replayed_steps += 1
+                return losses
+            except CannotReplay as error:
+                progress.replay_ended = str(error)
+                log.warning("Training goes on without CUDA graphs, and more slowly: %s.", error)
+        self._replay = None
+        torch.manual_seed(seed)
+        size = self.settings.micro_batch_size
+        return accumulate_gradient(self.classifier, self.method, examples, rows, size, boost)
 
     def _close_epoch(self, examples: Examples) -> None:
         progress = self.progress

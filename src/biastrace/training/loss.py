@@ -42,6 +42,10 @@ class Objective(Protocol):
     def draws_new_tokens(self) -> bool:
         """Whether the model may be shown tokens that no training text has."""
 
+    @property
+    def is_replayable(self) -> bool:
+        """Whether its passes are the same for all batches of one shape, whatever their tokens."""
+
     def forward(self, classifier: Classifier, batch: PackedBatch) -> tuple[Tensor, Tensor | None]:
         """Logits of a training batch, and a penalty per text whose mean is added to the loss."""
 
@@ -79,12 +83,15 @@ def accumulate_gradient(
 @torch.no_grad()
 def validate(classifier: Classifier, examples: Examples) -> tuple[float, float]:
     """The weighted mean cross-entropy, and the EAR term, without dropout."""
-    loss, entropy = torch.zeros(2, dtype=torch.float64, device=classifier.device)
-    for indices, batch in classifier.batches(examples.tokens):
+
+    def measured(batch: PackedBatch) -> tuple[Tensor, Tensor]:
         meter = EntropyMeter(batch)
-        logits = classifier.logits(batch, meter=meter)
+        return classifier.logits(batch, meter=meter), meter.per_text().sum()
+
+    loss, entropy = torch.zeros(2, dtype=torch.float64, device=classifier.device)
+    for indices, (logits, entropies) in classifier.in_passes(examples.tokens, measured):
         loss += _weighted_cross_entropy(logits, examples, np.array(indices)).sum()
-        entropy += meter.per_text().sum()
+        entropy += entropies
     return float(loss) / float(examples.weights.sum()), float(entropy) / len(examples)
 
 

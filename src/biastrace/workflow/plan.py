@@ -35,6 +35,10 @@ class Plan:
     def fine_tuned_runs(self) -> list[Run]:
         return [run for run in self.runs if run.model != NO_MODEL]
 
+    def keeps_checkpoint(self, run: Run) -> bool:
+        is_first = run.seed == self.study.seeds_of(run.method)[0]
+        return {"all": True, "first_seed": is_first, "none": False}[self.study.keep_checkpoints]
+
     @cached_property
     def cross_fitted_runs(self) -> set[Run]:
         tuned = {run for run in self.runs if self.study.tuned_lineage(run.method)}

@@ -6,7 +6,7 @@ The figures are deliberately generous, and memory and time grow with each attemp
 import math
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,7 @@ _GPU_FLOPS = 4e12
 _FLOPS_PER_THREAD = 1.5e10
 _START_MINUTES = 10
 _TORCH_MB = 3000
+_CUDA_MB = 2000
 _TABLES_MB = 1000
 _BYTES_PER_ROW = 4000
 # Small models gain nothing from more threads, so a machine runs several of them at once.
@@ -37,12 +38,16 @@ class Work:
     def threads(self) -> int:
         return threads_for(self.shape)
 
-    def memory_mb(self, attempt: int) -> int:
+    def memory_mb(self, attempt: int, *, gpu: bool) -> int:
+        """Of the host, which holds no activations for a GPU."""
         shape, length = self.shape, self.max_length
         # Training holds weights, gradients, two moments, the best epoch and a state being saved.
         weights = 4 * shape.parameters * (7 if self.training_batch else 2)
         per_text = 4 * length * (20 * shape.width + 4 * shape.heads * length)
         activations = per_text * (self.training_batch * shape.layers or 64)
+        if gpu:
+            # The libraries of CUDA, and one pass's states on their way to a dump.
+            activations = _CUDA_MB * 10**6
         needed = _TORCH_MB + (weights + activations + self.rows_held * _BYTES_PER_ROW) / 1e6
         return _grown(needed, attempt)
 
@@ -73,6 +78,12 @@ def streaming_memory_mb(sizes_mb: Mapping[str, float], attempt: int) -> int:
     hidden = sum(size for name, size in sizes_mb.items() if name.endswith("hidden.parquet"))
     others = [size for name, size in sizes_mb.items() if not name.endswith("attention.parquet")]
     return _grown(2 * _TABLES_MB + hidden + 10 * max(others, default=0), attempt)
+
+
+def minutes_together(each: Sequence[int], attempt: int) -> int:
+    """Of steps that share a job, and so the most of its time to start."""
+    saved = (len(each) - 1) * (_START_MINUTES - 1) * 2 ** (attempt - 1)
+    return min(LONGEST_MINUTES, max(*each, sum(each) - saved))
 
 
 def _grown(megabytes: float, attempt: int) -> int:

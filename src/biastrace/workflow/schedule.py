@@ -7,10 +7,10 @@ what Snakemake does to its outputs (deleting, touching, comparing times) never r
 import itertools
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +18,7 @@ from pydantic_core import to_jsonable_python
 
 from biastrace.core.files import file_sha256, json_sha256, read_json, write_json, write_text
 from biastrace.study.schema import Study
+from biastrace.workflow.bundles import Bundle, Bundling, bundles_of
 from biastrace.workflow.plan import Plan
 from biastrace.workflow.preflight import source_to_fetch
 from biastrace.workflow.records import is_there
@@ -39,9 +40,10 @@ class Schedule:
     unusable: set[str]
     """As in `Survey`."""
     flags: Path = Path()
+    bundling: Bundling = "none"
 
     @classmethod
-    def survey(cls, study: Study) -> tuple[Self, list[str]]:
+    def survey(cls, study: Study, bundling: Bundling = "none") -> tuple[Self, list[str]]:
         """Also the lines that announce which runs will be replaced."""
         plan = Plan(study)
         # Not those that a sweep beside this dry run sets in the meantime.
@@ -52,11 +54,16 @@ class Schedule:
             plan = replace(plan, not_cross_fitted=lost)
             tasks = tasks_of(plan)
         survey = _survey(plan, tasks)
-        schedule = cls(plan, tasks, set(survey.pending), survey.unusable)
+        schedule = cls(plan, tasks, set(survey.pending), survey.unusable, bundling=bundling)
         schedule = replace(schedule, flags=schedule._folder_of_flags())
-        for task in tasks.values():
-            flag = Path(schedule.flag(task))
-            if schedule.is_done(task):
+        states = {schedule.flag(task): schedule.is_done(task) for task in tasks.values()}
+        for checkpoint in schedule.discarded:
+            is_coming = schedule.writers[checkpoint].name in schedule.pending
+            is_gone = not (is_coming or (plan.root / checkpoint).exists())
+            states[schedule.discard_flag(checkpoint)] = is_gone
+        for name, is_done in states.items():
+            flag = Path(name)
+            if is_done:
                 flag.parent.mkdir(parents=True, exist_ok=True)
                 flag.touch()
                 os.utime(flag, _LONG_AGO)
@@ -73,19 +80,45 @@ class Schedule:
         """For the jobs of a cluster, which must not see later edits of the study or its files."""
         study = self.plan.study.model_dump_json()
         content = [study, self.plan.unpacked, sorted(self.pending), sorted(self.unusable)]
-        content += [str(self.flags), self.plan.not_cross_fitted]
+        content += [str(self.flags), self.plan.not_cross_fitted, self.bundling]
         write_json(content, path := Path(self.flags, f"{json_sha256(content)[:16]}.json"))
         return path.absolute()
 
     @classmethod
     def thaw(cls, path: Path) -> Self:
-        study, unpacked, pending, unusable, flags, lost = read_json(path)
+        study, unpacked, pending, unusable, flags, lost, bundling = read_json(path)
         plan = Plan(Study.model_validate_json(study), unpacked, lost)
-        return cls(plan, tasks_of(plan), set(pending), set(unusable), Path(flags))
+        return cls(plan, tasks_of(plan), set(pending), set(unusable), Path(flags), bundling)
 
     @cached_property
     def writers(self) -> dict[str, Task]:
         return {path: task for task in self.tasks.values() for path in task.writes}
+
+    @cached_property
+    def _bundles(self) -> dict[str, Bundle]:
+        pending = [task for task in self.tasks.values() if task.name in self.pending]
+        found = bundles_of(self.plan, pending, self.bundling)
+        return {task.name: bundle for bundle in found for task in bundle.tasks}
+
+    def bundle(self, task: Task) -> Bundle:
+        """The tasks that share its job."""
+        return self._bundles.get(task.name) or Bundle(task, [[task]])
+
+    @cached_property
+    def discarded(self) -> dict[str, list[Task]]:
+        """Each checkpoint that is not to be kept, with the tasks that write or read it."""
+        users: dict[str, list[Task]] = {
+            f"{run.folder}/checkpoint": []
+            for run in self.plan.fine_tuned_runs
+            if not self.plan.keeps_checkpoint(run)
+        }
+        for task in self.tasks.values():
+            for path in users.keys() & {*task.reads, *task.writes}:
+                users[path].append(task)
+        return users
+
+    def discard_flag(self, checkpoint: str) -> str:
+        return f"{self.flags}/discard/{checkpoint}.done"
 
     def _folder_of_flags(self) -> Path:
         """Snakemake reruns a job whose rule or inputs have changed, so those get other flags."""
@@ -96,10 +129,12 @@ class Schedule:
             if len(self._waits_for(task)) < len(task.reads)
         ]
         state = [self.plan.study.model_dump_json(), VERSION, list(map(file_sha256, files)), ignored]
+        state.append([[name, bundle.leader.name] for name, bundle in self._bundles.items()])
         return _scratch(self.plan) / "flags" / json_sha256(state)[:8]
 
     def flag(self, task: Task) -> str:
-        return f"{self.flags}/{task.rule}/{task.name}.done"
+        leader = self.bundle(task).leader
+        return f"{self.flags}/{leader.rule}/{leader.name}.done"
 
     def is_done(self, task: Task) -> bool:
         return task.name not in self.pending and self.unusable.isdisjoint(task.writes)
@@ -115,19 +150,34 @@ class Schedule:
         return [self.writers[path] for path in task.reads if counts(path, self.writers[path])]
 
     def inputs(self, task: Task) -> list[str]:
-        return list(dict.fromkeys(map(self.flag, self._waits_for(task))))
+        earlier = (one for member in self.bundle(task).tasks for one in self._waits_for(member))
+        return [flag for flag in dict.fromkeys(map(self.flag, earlier)) if flag != self.flag(task)]
 
     def target(self, output: str) -> list[str]:
         """The flags of the jobs with an output of this name, and the lock if any must run."""
         tasks = [task for task in self.tasks.values() if output in task.outputs]
+        return [*self.flags_of(tasks), *[self.lock] * any(t.name in self.pending for t in tasks)]
+
+    def flags_of(self, tasks: Sequence[Task]) -> list[str]:
+        """Not of those that would run only to put a lost file back."""
         pending = [task for task in tasks if task.name in self.pending]
-        flags = map(self.flag, [*pending, *filter(self.is_done, tasks)])
-        return [*flags, *[self.lock] * bool(pending)]
+        return list(dict.fromkeys(map(self.flag, [*pending, *filter(self.is_done, tasks)])))
 
     @property
     def lock(self) -> str:
         """An output that all studies in one folder share, so that Snakemake runs one at a time."""
         return str(_scratch(self.plan) / "lock")
+
+    def job(self, leader: Task, *, threads: int, gpu_requested: bool) -> dict[str, Any]:
+        """The call of a task, or those of its whole bundle."""
+        bundle = self.bundle(leader)
+        share = max(1, threads // bundle.at_once)
+        call = partial(self.call, threads=share, gpu_requested=gpu_requested)
+        if len(bundle.tasks) == 1:
+            return call(leader)
+        logs = self.plan.root / "logs"
+        chains = [[(call(t), f"{logs}/{t.name}.log") for t in chain] for chain in bundle.chains]
+        return {"chains": chains, "at_once": bundle.at_once, "package": str(PACKAGE)}
 
     def call(self, task: Task, *, threads: int, gpu_requested: bool) -> dict[str, Any]:
         """All that the launcher needs to know."""

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from biastrace.core.runs import RUN_COLUMNS, Run
 from biastrace.settings.sources import FileSource, HubSource, ModelSource
+from biastrace.settings.training import Training
 
 Paths = dict[str, list[str]]
 """Named inputs or outputs, within the study's folder."""
@@ -42,7 +43,13 @@ class Step(NamedTuple):
     name: str
     """Of its jobs' logs and records, with wildcards."""
     kind: Literal["local", "raw_data", "tables", "streaming", "model"]
-    """Where its jobs run, and what their memory grows with."""
+    """What the memory of its jobs grows with."""
+
+    @property
+    def queues(self) -> bool:
+        """Else it runs where the study was started, which reads all data anyway to check it."""
+        is_small = self.script in ("mentions", "figures", "report")
+        return self.kind not in ("local", "raw_data") and not is_small
 
 
 _RUN = "{model}/{variant}/{method}/seed{seed}"
@@ -149,6 +156,8 @@ def essence(value: Any) -> Any:
             return essence({**_set_fields(value), "suffix": suffix} | _PLACES)
         case HubSource(sha256=str()):
             return essence(_set_fields(value) | _PLACES)
+        case Training():
+            return essence(_set_fields(value) | {"replay": None})
         case BaseModel():
             return essence(_set_fields(value))
         case dict():

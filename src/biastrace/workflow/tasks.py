@@ -40,9 +40,10 @@ def copy_of(source: ModelSource) -> str:
 
 def run_settings(method: Method, train: dict[str, Any], scoring: dict[str, Any]) -> dict[str, Any]:
     """Of the job that makes a run: the keys that this method heeds."""
+    keys = (method.train_keys | {"replay"}) & train.keys()
     return {
         "method": load_method(method.run_settings()),
-        "train": Training(**{key: train[key] for key in method.train_keys & train.keys()}),
+        "train": Training(**{key: train[key] for key in keys}),
         "scoring": scoring if method.needs_positive else {},
     }
 

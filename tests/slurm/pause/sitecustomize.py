@@ -1,4 +1,4 @@
-"""Holds one training job midway, so that cancelling it is no race against its end.
+"""Holds some runs midway, so that stopping them is no race against their end.
 
 Python imports this at start-up while its folder is on PYTHONPATH.
 """
@@ -8,18 +8,17 @@ import signal
 import sys
 from pathlib import Path
 
-STATE = Path(os.environ["PAUSE_ONCE_SAVED"])
-MARKER = Path(os.environ["PAUSE_MARKER"])
-
 
 def pause_before_second_save(event, arguments):
-    saving = event == "os.rename" and Path(arguments[1]).absolute() == STATE
-    if saving and STATE.exists() and not MARKER.exists():
-        scratch = MARKER.with_suffix(".tmp")
+    if event != "os.rename" or (state := Path(arguments[1])).name != "resume.pt":
+        return
+    marker = Path(os.environ["PAUSE_MARKERS"], state.parent.name)
+    if marker.name in os.environ["PAUSED_RUNS"].split() and state.exists() and not marker.exists():
+        scratch = marker.with_suffix(".tmp")
         scratch.write_text(os.environ["SLURM_JOB_ID"])
-        scratch.rename(MARKER)
+        scratch.rename(marker)
         signal.pause()
 
 
-if any(argument.endswith("launch.py") for argument in sys.orig_argv):
+if any(argument.endswith(("launch.py", "warm_server.py")) for argument in sys.orig_argv):
     sys.addaudithook(pause_before_second_save)

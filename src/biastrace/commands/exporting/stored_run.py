@@ -27,8 +27,8 @@ class StoredRun:
             )
         if not (stored.checkpoint / "config.json").is_file():
             raise UserError(
-                f"{given} has no checkpoint: it was deleted, or its method uses no transformer "
-                "model."
+                f"{given} has no checkpoint: it was deleted (see `keep_checkpoints`), or its "
+                "method uses no transformer model."
             )
         if "planted" in stored.provenance:
             raise UserError(f"{given} is a control with a planted bias, and no model to deploy.")

@@ -85,10 +85,11 @@ def _disk(
         return dump_bytes(shapes[study.models[model].key], lengths) * probe_rows // len(lengths)
 
     weights = {key: _BYTES_PER_WEIGHT * shape.parameters for key, shape in shapes.items()}
+    kept = filter(plan.keeps_checkpoint, plan.fine_tuned_runs)
     dumped = [(run.model, run.method) for run in plan.dumped_runs]
     sizes = {
         "pretrained": sum(weights.values()),
-        "checkpoints": sum(weights[study.models[run.model].key] for run in plan.fine_tuned_runs),
+        "checkpoints": sum(weights[study.models[run.model].key] for run in kept),
         "dumps": sum(dump(*pair) * dumped.count(pair) for pair in set(dumped)),
     }
     return {**sizes, "total": sum(sizes.values())}

@@ -9,7 +9,9 @@ from biastrace.commands.overview.cells import THIN_CELL_ROWS, cell_counts, dupli
 from biastrace.commands.overview.models import model_overview
 from biastrace.study.checking import DataCheck
 from biastrace.study.schema import Study
+from biastrace.workflow.bundles import queued_jobs
 from biastrace.workflow.plan import Plan
+from biastrace.workflow.tasks import tasks_of
 
 _MOST_NAMES = 50
 _MOST_COLUMNS = 8
@@ -21,6 +23,7 @@ def overview(study: Study, checked: DataCheck) -> dict[str, Any]:
     return {
         **checked.summary(),
         "runs": len(plan.runs),
+        "cluster_jobs": queued_jobs(plan, list(tasks_of(plan).values())),
         "skipped": plan.skipped,
         **cell_counts(rows),
         "duplicates": duplicate_counts(rows),
@@ -44,6 +47,7 @@ def overview_lines(name: str, found: Mapping[str, Any]) -> Iterator[str]:
     for cut in found["cut"]:
         yield _cut_line(cut, found["rows"])
     yield f"runs: {found['runs']:,}"
+    yield "jobs on a cluster: {gpu:,} for a GPU and {cpu:,} others".format(**found["cluster_jobs"])
     yield _disk_line(found["disk"])
     yield from (f"not counted: {reason}." for reason in found["unavailable"])
 

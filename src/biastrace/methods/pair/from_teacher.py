@@ -158,8 +158,8 @@ def _logits(classifier: Classifier, tokens: Sequence[Tokens]) -> Tensor:
 @torch.no_grad()
 def _teacher(classifier: Classifier, tokens: Sequence[Tokens]) -> Tensor:
     logits = torch.empty(len(tokens), len(classifier.labels), device=classifier.device)
-    for indices, batch in classifier.batches(tokens):
-        logits[indices] = _logits(classifier, batch.texts)
+    for indices, found in classifier.in_passes(tokens, lambda one: _logits(classifier, one.texts)):
+        logits[indices] = found
     classifier.require_finite(logits)
     return logits
 

@@ -20,6 +20,7 @@ class Pairing:
     """A text and its versions, by the bytes of its tokens."""
     alpha: float
     draws_new_tokens = True
+    is_replayable = False
 
     @classmethod
     def of(

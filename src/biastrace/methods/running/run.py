@@ -58,6 +58,8 @@ def _fine_tune(inputs: RunInputs, device: torch.device, candidate: Candidate) ->
             **context.notes,
             "kept_epoch": progress.kept_epoch,
             "resumed_at_steps": progress.resumed_at_steps,
+            "replayed_steps": progress.replayed_steps,
+            "replay_ended": progress.replay_ended,
             "device": describe(device),
             "precision": classifier.precision,
         },

@@ -44,6 +44,7 @@ class Occlusion:
     samples: int
     window: int
     sampler: ContextSampler | None
+    is_replayable = False
 
     @property
     def draws_new_tokens(self) -> bool:

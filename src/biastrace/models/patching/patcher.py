@@ -9,16 +9,14 @@ from torch import Tensor
 
 from biastrace.data.counterfactual.frames import Filled
 from biastrace.models.classifier import Classifier
-from biastrace.models.packing import by_length
 from biastrace.models.patching import passes
 from biastrace.models.patching.alignment import OTHER, TERM, Aligned, Indices, align
-from biastrace.models.patching.recording import Recorded, Sites, record
+from biastrace.models.patching.recording import Recorded, Sites, in_passes, record
 from biastrace.models.unknown_words import unknown_to
 from biastrace.stats.classification import Floats
 from biastrace.stats.path_integral import Parts, integrated_gradients
 
 _GatedPass = Callable[[Sites, Sequence[Recorded], Tensor], Tensor]
-_TOKENS_PER_PASS = 1024
 
 
 class Patcher:
@@ -37,9 +35,10 @@ class Patcher:
     @torch.no_grad()
     def log_odds(self, texts: Sequence[str]) -> Floats:
         """[text, class]: a class's logit minus the log-sum-exp of the others, or a sigmoid's."""
+        tokens = self._classifier.encode(texts)
         found = np.empty((len(texts), len(self._classifier.labels)))
-        for indices, batch in self._classifier.batches(self._classifier.encode(texts)):
-            found[indices] = _array(self._sites.log_odds(batch))
+        for indices, some in self._classifier.in_passes(tokens, self._sites.log_odds):
+            found[indices] = _array(some)
         return found
 
     def record(self, pairs: Sequence[Aligned]) -> "Pairs":
@@ -67,15 +66,17 @@ class Pairs:
         fall: Floats = self.log_odds[TERM, :, output] - self._at(passes.with_heads, output, gates)
         return fall
 
+    @torch.no_grad()
     def removed_by_state(self, output: int) -> Floats:
         """[pair, layer]: the fall if the term's state becomes the other's before that layer."""
-        found = np.zeros((len(self._all), self.shape.layers))
-        for indices, pairs in self._batches(self._all):
-            for layer in range(self.shape.layers):
-                with torch.no_grad():
-                    patched = _array(passes.with_other_state(self._sites, pairs, layer))
-                found[indices, layer] = self.log_odds[TERM, indices, output] - patched[:, output]
-        return found
+
+        def patched(_: list[int], pairs: list[Recorded]) -> Tensor:
+            layers = range(self.shape.layers)
+            found = [passes.with_other_state(self._sites, pairs, layer) for layer in layers]
+            return torch.stack(found, 1)[..., output]
+
+        fall: Floats = self.log_odds[TERM, :, output, None] - self._of_each(self._all, patched)
+        return fall
 
     def head_parts(self, output: int) -> Parts:
         """[pair, layer × head + 1]: each head's part of the effect, then what passes them all."""
@@ -101,29 +102,36 @@ class Pairs:
 
     @torch.no_grad()
     def _at(self, run: _GatedPass, output: int, gates: Floats) -> Floats:
-        found = np.empty(len(gates))
-        for indices, pairs in self._batches(self._all):
-            found[indices] = _array(run(self._sites, pairs, self._tensor(gates[indices])))[
-                :, output
-            ]
-        return found
+        def patched(indices: list[int], pairs: list[Recorded]) -> Tensor:
+            return run(self._sites, pairs, self._tensor(gates[indices]))[:, output]
+
+        return self._of_each(self._all, patched)
 
     @torch.enable_grad()
     def _falls(
         self, run: _GatedPass, output: int, count: int, chosen: Indices, points: Floats
     ) -> Floats:
         """[point, gate]: how fast the chosen pair's log-odds fall, with all gates at that point."""
-        found = np.empty((len(chosen), count))
-        for indices, pairs in self._batches(chosen):
+
+        def slopes(indices: list[int], pairs: list[Recorded]) -> Tensor:
             gates = self._tensor(points[indices, None].repeat(count, 1)).requires_grad_()
             total = run(self._sites, pairs, gates)[:, output].sum()
-            found[indices] = -_array(torch.autograd.grad(total, gates)[0])
-        return found
+            return -torch.autograd.grad(total, gates)[0]
 
-    def _batches(self, chosen: Indices) -> list[tuple[list[int], list[Recorded]]]:
-        pairs = [self._recorded[index] for index in chosen]
-        texts = [pair.aligned.tokens[pair.aligned.longer] for pair in pairs]
-        return [(some, [pairs[at] for at in some]) for some in by_length(texts, _TOKENS_PER_PASS)]
+        return self._of_each(chosen, slopes).reshape(len(chosen), count)
+
+    def _of_each(
+        self, chosen: Indices, work: Callable[[list[int], list[Recorded]], Tensor]
+    ) -> Floats:
+        """`work` is given some places in `chosen` with their pairs, and gives a row for each."""
+        pairs, rows = [self._recorded[index] for index in chosen], dict[int, Floats]()
+        for indices, found in in_passes(
+            self._sites,
+            [pair.aligned for pair in pairs],
+            lambda some: work(some, [pairs[at] for at in some]),
+        ):
+            rows.update(zip(indices, _array(found), strict=True))
+        return np.array([rows[at] for at in range(len(pairs))])
 
     def _tensor(self, values: Floats) -> Tensor:
         return torch.tensor(values, dtype=torch.float32, device=self._sites.classifier.device)

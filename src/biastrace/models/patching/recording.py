@@ -1,6 +1,6 @@
 """What a model computes for both texts of a pair, kept so that later passes can be patched."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from biastrace.models.classifier import Classifier, LayerInput
-from biastrace.models.packing import PackedBatch, Tokens, by_length
+from biastrace.models.packing import PackedBatch, Tokens
+from biastrace.models.pass_size import Result
 from biastrace.models.patching.alignment import OTHER, TERM, Aligned
 
 
@@ -71,12 +72,22 @@ class Recorded:
     """[side, writer, token, width]: what is added to each term's state, at the longer's length."""
 
 
+def in_passes(
+    sites: Sites, pairs: Sequence[Aligned], work: Callable[[list[int]], Result]
+) -> Iterator[tuple[list[int], Result]]:
+    """Of half the usual size, since they hold two texts of a pair, or gradients."""
+    lengths = [len(pair.tokens[pair.longer]) for pair in pairs]
+    return sites.classifier.pass_size.map(lengths, work, share=0.5)
+
+
 def record(sites: Sites, pairs: Sequence[Aligned]) -> list[Recorded]:
-    found = {}
-    for indices in by_length([pair.tokens[pair.longer] for pair in pairs], budget=1024):
+    def recorded(indices: list[int]) -> list[Recorded]:
         passes = _passes(sites, [tokens for index in indices for tokens in pairs[index].tokens])
-        for index in indices:
-            found[index] = _kept(pairs[index], next(passes), next(passes))
+        return [_kept(pairs[index], next(passes), next(passes)) for index in indices]
+
+    found: dict[int, Recorded] = {}
+    for indices, some in in_passes(sites, pairs, recorded):
+        found.update(zip(indices, some, strict=True))
     return [found[index] for index in range(len(pairs))]
 
 

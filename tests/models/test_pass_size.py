@@ -1,0 +1,86 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from biastrace.data.counterfactual.frames import Filled
+from biastrace.data.synthetic import invent_biographies
+from biastrace.models.classifier import Classifier
+from biastrace.models.dump_format import read_hidden
+from biastrace.models.dumps import write_dumps
+from biastrace.models.opening import open_predictor
+from biastrace.models.packed_predictor import PackedPredictor
+from biastrace.models.pass_size import PassSize
+from classifiers import make_classifier
+
+TEXTS = invent_biographies(40, seed=4)["text"].tolist()
+
+
+@pytest.mark.parametrize(("gigabytes", "tokens"), [(4, 4096), (24, 16_384), (141, 65_536)])
+def test_a_larger_gpu_gets_larger_passes(monkeypatch, gigabytes, tokens):
+    card = SimpleNamespace(total_memory=gigabytes * 2**30)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
+    assert PassSize(torch.device("cuda")).tokens == tokens
+
+
+def with_room_for(tokens, layer):
+    """Memory runs out midway through a pass, when hooks are set and some layers are written."""
+    refused = []
+
+    def check(_, given):
+        if given[0].shape[:2].numel() > tokens:
+            refused.append(True)
+            raise torch.OutOfMemoryError
+
+    layer.register_forward_pre_hook(check)
+    return refused
+
+
+def dumped(classifier, folder):
+    rows = pd.DataFrame({"row_id": range(len(TEXTS)), "text": TEXTS})
+    write_dumps(classifier, rows, hidden=folder / "hidden", attention=folder / "attention")
+    return np.column_stack(read_hidden(folder / "hidden", 0))
+
+
+def traced(classifier, _):
+    patcher = PackedPredictor(classifier).patcher()
+    sides = (
+        [Filled(f"{word} {text}", [(0, len(word))]) for text in TEXTS] for word in ("he", "she")
+    )
+    return patcher.record(list(map(patcher.align, *sides))).head_parts(0).parts
+
+
+WORK = {
+    "scores": lambda one, _: PackedPredictor(one).scores(TEXTS),
+    "head map": lambda one, _: PackedPredictor(one).classes_without_each_head(TEXTS)[1],
+    "states": lambda one, _: PackedPredictor(one).first_token_states(TEXTS),
+    "dumps": dumped,
+    "trace": traced,
+}
+
+
+@pytest.mark.parametrize("name", WORK)
+def test_passes_shrink_until_they_fit_and_give_the_same(name, tmp_path):
+    folder = make_classifier(tmp_path / "model")
+    roomy, tight = (
+        Classifier.load(folder, device=torch.device("cpu"), max_length=64, precision="fp32")
+        for _ in range(2)
+    )
+    refused = with_room_for(300, tight.layer(2))
+    found, expected = WORK[name](tight, tmp_path), WORK[name](roomy, tmp_path)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert 0 < len(refused) <= 3
+
+
+def test_so_do_those_of_a_stock_model_but_not_without_end(tmp_path):
+    predictor = open_predictor(make_classifier(tmp_path, "electra"))
+    expected, done = predictor.scores(TEXTS * 9), []
+    refused = with_room_for(100, predictor.model.electra.encoder)
+    np.testing.assert_allclose(predictor.scores(TEXTS * 9, done.append), expected, atol=1e-5)
+    assert refused
+    assert sum(done) == 9 * len(TEXTS)
+    with_room_for(1, predictor.model.electra.encoder)
+    with pytest.raises(torch.OutOfMemoryError):
+        predictor.scores(TEXTS)
