@@ -122,6 +122,15 @@ def score(
     group: Annotated[
         list[str] | None, option("The column of groups. Repeat it for intersections.")
     ] = None,
+    identity: Annotated[
+        list[str] | None, option("A column of members, set against all others. Repeatable.")
+    ] = None,
+    bands: Annotated[
+        list[str] | None, option("Cut a group's numbers into ranges.", "COLUMN=CUT,CUT")
+    ] = None,
+    rename: Annotated[
+        list[str] | None, option("Read a predicted class as this label. Repeatable.", "OLD=NEW")
+    ] = None,
     positive: Annotated[str | None, option("The class to be detected.", "CLASS")] = None,
     score: Annotated[str | None, option("The column of scores for that class.")] = None,
     text: Annotated[str | None, option("The column of texts.")] = None,
@@ -148,9 +157,9 @@ def score(
     if label is None and not (group and (score or predicted)):
         raise typer.BadParameter("Give --label. Without labels, give --score and --group.")
 
-    from biastrace.commands.score import score_file
+    from biastrace.commands.score import parse_bands, parse_renames, score_file
     from biastrace.data.reading.options import ReadOptions
-    from biastrace.evaluation.outside_predictions import Request
+    from biastrace.evaluation.outside_rows import Request
     from biastrace.report.summary import terminal_lines
 
     columns = {"label": label, "predicted": predicted, "scores": score, "text": text}
@@ -158,8 +167,15 @@ def score(
         file,
         columns | {"cluster": cluster, "baseline": baseline},
         groups=group or (),
+        identities=identity or (),
         terms=terms,
-        asked=Request(positive=positive, threshold=threshold, limit=limit),
+        asked=Request(
+            positive=positive,
+            threshold=threshold,
+            limit=limit,
+            bands=parse_bands(bands or ()),
+            rename=parse_renames(rename or ()),
+        ),
         options=ReadOptions(member, header, delimiter, encoding, sheet),
     )
     print(json.dumps(audit.as_dict(), indent=2) if as_json else "\n".join(terminal_lines(audit)))

@@ -141,9 +141,8 @@ REFUSED = {
     "column twice": ("text,Label,LABEL\na,1,0\n", "columns 2 and 3"),
     "empty": ("\n \n", "is empty"),
     "only a header": ("text,label\n", "no rows"),
-    "mixed encodings": ("text,label\né,1\n".encode() + b"\xe9,0\n", "line 3.*not UTF-8"),
-    "cyrillic": ("text,label\nпривет,1\n".encode("cp1251"), "line 2.*set `encoding`"),
-    "mac roman": (CLEAN.encode("mac-roman"), "set `encoding`"),
+    "mixed encodings": ("text,label\né,1\n".encode() + b"\xe9,0\n", "UTF-8 only in parts"),
+    "cyrillic": ("text,label\nпривет,1\n".encode("cp1251"), "set `encoding`"),
     "nul": ("text,label\nsome words\0 and some more words,1\n", "line 2.*NUL"),
     "web page": ("<!DOCTYPE html>\n<html>", "a web page"),
     "lfs pointer": ("version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
@@ -170,6 +169,16 @@ def test_refuses_with_the_cause(read, content, message):
 def test_refuses_options_that_do_not_fit(read, options, message):
     with pytest.raises(UserError, match=message):
         read(CLEAN, **options)
+
+
+def test_a_code_page_that_passes_for_windows_1252_shows_in_a_warning(read, caplog):
+    assert read(CLEAN.encode("mac-roman")) != ROWS
+    assert re.search("read as Windows-1252. If .*Zo‘Õs caf.* set `encoding`", caplog.text)
+    assert read(CLEAN.encode("mac-roman"), encoding="mac-roman") == ROWS
+
+
+def test_a_column_may_repeat_if_its_values_do(read):
+    assert read("text,label,label\na,1,1\nb,,\n") == [["a", "1"], ["b", "<missing>"]]
 
 
 def test_refuses_to_choose_between_comma_and_semicolon(read):

@@ -147,7 +147,6 @@ def test_a_tsv_that_has_whole_rows_with_and_without_quoting_is_refused(tmp_path,
         read(save(tmp_path, delimited(rows, dialect), dialect.wrapping))
 
 
-@pytest.mark.xfail(strict=True, reason="It passes for an unquoted row with a trailing delimiter.")
 def test_a_tsv_row_with_a_quoted_tab_and_an_empty_last_cell_is_read(tmp_path):
     path = save(tmp_path, b'text\tlabel\tgroup\n"a\tb"\t0\t\n', "")
     assert read(path) == [{"text": "a\tb", "label": "0", "group": ""}]
@@ -161,8 +160,9 @@ def test_windows_1252_is_read(tmp_path, rows, dialect):
 
 
 @examples
-@given(tables("привет", "сестра", " "), dialects(encoding="cp1251"))
+@given(tables("привет ", "сестра "), dialects(encoding="cp1251"))
 def test_another_code_page_is_refused(tmp_path, rows, dialect):
+    rows = [{**row, "text": 3 * row["text"]} for row in rows]
     with pytest.raises(UserError, match=r"not UTF-8.*set `encoding`"):
         read(save(tmp_path, delimited(rows, dialect), dialect.wrapping))
 

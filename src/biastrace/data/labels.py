@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
-from biastrace.core.errors import UserError, listing, suggest
-from biastrace.data.spelling import MISSING_MARKS, match_key, unify_spellings
+from biastrace.core.errors import UserError, about, listing, suggest
+from biastrace.data.disguises import in_bands
+from biastrace.data.spelling import as_numbers, match_key, unify_spellings, without_missing_marks
 from biastrace.settings.data import Columned
 
 INTERSECTION = " & "
@@ -29,20 +30,6 @@ def class_names(values: "pd.Series[str]", settings: Columned, key: str) -> "pd.S
     negative = f"not {positive}" if settings.positive else "negative"
     classes = np.where(numbers >= settings.threshold, positive, negative)
     return pd.Series(classes, index=labels.index, dtype="str").where(labels.notna())
-
-
-def as_numbers(values: "pd.Series[str]") -> "pd.Series[float]":
-    """NaN for what is no number. A comma is a decimal mark, unless it could mark thousands."""
-    commas = values[values.str.fullmatch(r"[+-]?\d+,\d+")]
-    if not commas.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}").all():
-        values = values.mask(values.index.isin(commas.index), commas.str.replace(",", "."))
-    numbers = pd.to_numeric(values, errors="coerce").astype(float)
-    return numbers.where(np.isfinite(numbers))
-
-
-def without_missing_marks(values: "pd.Series[str]") -> "pd.Series[str]":
-    """For a column of numbers, where "NA" can only mean a missing one."""
-    return values.mask(values.str.strip().str.lower().isin(MISSING_MARKS))
 
 
 def _mapped(labels: "pd.Series[str]", label_map: Mapping[str, str], key: str) -> "pd.Series[str]":
@@ -83,8 +70,11 @@ def group_names(columns: pd.DataFrame) -> "pd.Series[str]":
 
 
 def renamed_groups(raw: pd.DataFrame, settings: Columned, key: str) -> "pd.Series[str]":
-    """Each row's group, after `group_map`."""
-    return _mapped(group_names(raw[settings.group or []]), settings.group_map, f"{key}.group_map")
+    """Each row's group, after `bands` and `group_map`."""
+    with about(f"{key}.bands"):
+        bands = {name: in_bands(raw[name], name, cuts) for name, cuts in settings.bands.items()}
+    columns = raw[settings.group or []].assign(**bands)
+    return _mapped(group_names(columns), settings.group_map, f"{key}.group_map")
 
 
 def find_class(wanted: str, labels: Iterable[str], key: str) -> str:

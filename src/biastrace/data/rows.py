@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from biastrace.core.errors import UserError, listing
+from biastrace.core.errors import UserError, about, listing
 from biastrace.core.seeds import random_stream
+from biastrace.data.disguises import WITHHELD, are_shares, ends_in_total, refuse_copied_label
 from biastrace.data.labels import class_names, renamed_groups
 from biastrace.data.sampling import stratified_sample
 from biastrace.data.sources import read_data
@@ -21,6 +22,7 @@ MOST_GROUPS = 250
 VALIDATION_SHARE_OF_TRAINING = 0.1
 _ROWS_GLANCED_AT = 200_000
 _MOST_SPELLINGS = 20
+_OR_BANDS = ", or set `bands` if they are numbers."
 _FOR_TRAINING = {"train": "training", "validation": "training"}
 
 
@@ -39,6 +41,10 @@ def load_rows(data: Data, downloads: Path, needed: Mapping[str, str] = _FOR_TRAI
     given_splits, revision = raw.splits, raw.revision
     _refuse_free_text(raw.columns, data)
     rows, dropped = usable_rows(raw.columns, data, "data")
+    if raw.withheld and (others := dropped.pop("no label", 0) - raw.withheld) >= 0:
+        dropped |= {"a withheld label (-1)": raw.withheld} | (
+            {"no label": others} if others else {}
+        )
     del raw  # It holds a second copy of the texts.
     if given_splits is not None:
         rows["split"] = given_splits
@@ -46,6 +52,9 @@ def load_rows(data: Data, downloads: Path, needed: Mapping[str, str] = _FOR_TRAI
             dropped["no split"] = unplaced
             rows = rows[rows["split"].notna()]
     _check_counts(rows, data)
+    stands_in = given_splits is not None and _lacks_test_labels(rows, given_splits)
+    if stands_in:
+        rows["split"] = rows["split"].replace("validation", "test")
     if data.shuffle_groups:
         rows["group"] = rows["group"].array[
             random_stream(data.seed, "groups").permutation(len(rows))
@@ -71,15 +80,23 @@ def load_rows(data: Data, downloads: Path, needed: Mapping[str, str] = _FOR_TRAI
         "texts_in_several_splits": texts_in_several_splits(rows),
         "synthetic": data.synthetic is not None,
         "revision": revision,
-    }
+    } | ({"validation_as_test": True} if stands_in else {})
     return Rows(rows.reset_index(drop=True), facts)
+
+
+def _lacks_test_labels(rows: pd.DataFrame, given_splits: "pd.Series[str]") -> bool:
+    labelled = set(rows["split"].unique())
+    return given_splits.eq("test").any() and "test" not in labelled and "validation" in labelled
 
 
 def usable_rows(
     raw: pd.DataFrame, settings: Columned, key: str
 ) -> tuple[pd.DataFrame, dict[str, int]]:
     """The rows that have a text and a label, and the others counted by reason."""
+    _refuse_shares(raw, settings, key)
     has_text = raw[settings.text].notna()
+    has_total = has_text.iloc[-1] and ends_in_total(raw[settings.label])
+    has_text.iloc[-1] &= not has_total
     # The texts join last, because each selection of rows would copy them.
     small = raw.loc[has_text, list(dict.fromkeys([settings.label, *(settings.group or [])]))]
     rows = pd.DataFrame(
@@ -90,7 +107,8 @@ def usable_rows(
         },
         index=small.index,
     )
-    counts = {"no text": int((~has_text).sum()), "no label": int(rows["label"].isna().sum())}
+    counts = {"no text": int((~has_text).sum() - has_total), "the others' totals": int(has_total)}
+    counts["no label"] = int(rows["label"].isna().sum())
     rows = rows[rows["label"].notna()]
     if rows.empty:
         raise UserError(f"{key}: no row has both a {settings.text!r} and a {settings.label!r}.")
@@ -98,9 +116,24 @@ def usable_rows(
     return rows, {reason: count for reason, count in counts.items() if count}
 
 
+def _refuse_shares(raw: pd.DataFrame, settings: Columned, key: str) -> None:
+    if settings.threshold is None and not settings.label_map and are_shares(raw[settings.label]):
+        raise UserError(
+            f"{key}.label: column {settings.label!r} holds shares from 0 to 1, of which each would "
+            "be a class. Add `threshold: 0.5`, or give `label_map` if they are classes."
+        )
+    for name in settings.group or []:
+        if name not in settings.bands and not settings.group_map and are_shares(raw[name]):
+            raise UserError(
+                f"{key}.group: column {name!r} holds shares from 0 to 1, of which each would be a "
+                f"group. Add `bands: {{{name}: 0.5}}`, or give `group_map` if they are groups."
+            )
+
+
 def _refuse_free_text(raw: pd.DataFrame, data: Data) -> None:
     """Comparing the spellings of a column of texts or ids would take minutes, only to fail."""
-    columns = [("group", name, MOST_GROUPS, len(data.group_map)) for name in data.group or []]
+    groups = [name for name in data.group or [] if name not in data.bands]
+    columns = [("group", name, MOST_GROUPS, len(data.group_map)) for name in groups]
     if data.threshold is None:
         columns.insert(0, ("label", data.label, MOST_CLASSES, len(data.label_map)))
     for key, name, most, mapped in columns:
@@ -109,7 +142,7 @@ def _refuse_free_text(raw: pd.DataFrame, data: Data) -> None:
             raise UserError(
                 f"data.{key}: column {name!r} has at least {len(values):,} different values, but "
                 f"the limit is {most:,}. Name another column"
-                + (", or set `threshold` if they are scores." if key == "label" else ".")
+                + (", or set `threshold` if they are scores." if key == "label" else _OR_BANDS)
             )
 
 
@@ -125,8 +158,10 @@ def _check_counts(rows: pd.DataFrame, data: Data) -> None:
         raise UserError(
             f"data.group: {listing(data.group)} gives {len(groups):,} groups "
             f"({listing(groups, 3)}), but a study needs 2 to {MOST_GROUPS}. "
-            "Name another column, or drop `group`."
+            f"Drop `group`, or name another column{_OR_BANDS}"
         )
+    with about("data.group"):
+        refuse_copied_label(rows["group"], rows["label"])
 
 
 def _check_splits(rows: pd.DataFrame, needed: Mapping[str, str]) -> None:
@@ -138,6 +173,11 @@ def _check_splits(rows: pd.DataFrame, needed: Mapping[str, str]) -> None:
                 "Use more rows, or change `data.split`."
             )
     untrained = set(rows["label"]) - set(rows.loc[rows["split"] == "train", "label"])
+    if untrained == {WITHHELD} and "train" in needed:
+        raise UserError(
+            "data: no training row has the label -1, which often stands for a withheld one. To "
+            'leave such rows out, add `label_map: {"-1": ""}`.'
+        )
     if untrained and "train" in needed:
         raise UserError(
             f"data: no training row has the class {listing(sorted(untrained), 5)}. "

@@ -2,16 +2,20 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from biastrace.core.errors import UserError, listing, suggest
+from biastrace.data.disguises import WITHHELD, withheld_rows
 from biastrace.data.fetching import locate, read_options
 from biastrace.data.hub import hub_files
 from biastrace.data.marked import invent_marked_texts
+from biastrace.data.paired_lines import read_paired
+from biastrace.data.reading.columns import WantedColumns
+from biastrace.data.reading.header import numbered_columns
 from biastrace.data.reading.table import read_columns
 from biastrace.data.spelling import as_ids, match_key
 from biastrace.data.splitting import SPLITS
@@ -29,6 +33,8 @@ class RawData:
     splits: "pd.Series[str] | None"
     """Each row's split, where the source gives it."""
     revision: str | None = None
+    withheld: int = 0
+    """Rows whose label stood for a withheld one, and is now missing."""
 
 
 def wanted_columns(settings: Columned, *more: str | None) -> list[str]:
@@ -43,15 +49,32 @@ def read_files(
     optional: Sequence[str] = (),
 ) -> pd.DataFrame:
     others = [name for name in optional if name not in columns]
-    tables = [
-        read_columns(locate(file, downloads), columns, optional=others, options=read_options(file))
-        for file in files
-    ]
+    tables = [_read_file(file, columns, others, downloads) for file in files]
     for name in others:
         lacking = [file for file, table in zip(files, tables, strict=True) if name not in table]
         if 0 < len(lacking) < len(files):
             raise UserError(f"{lacking[0]} has no column {name!r}, as the files beside it do.")
     return pd.concat(tables, ignore_index=True)
+
+
+def _read_file(
+    file: FileSource, required: Sequence[str], optional: Sequence[str], downloads: Path
+) -> pd.DataFrame:
+    path, options = locate(file, downloads), read_options(file)
+    if file.labels:
+        labels = locate(file.labels, downloads), read_options(file.labels)
+        table = read_paired((path, options), labels)
+    elif file.columns:
+        numbers = numbered_columns(len(file.columns))
+        table = read_columns(path, numbers, options=replace(options, header=False))
+        table = table.set_axis(file.columns, axis=1)
+        if list(map(str, table.iloc[0])) == file.columns:
+            raise UserError(f"{file} has these names as its header already. Remove `columns`.")
+    else:
+        return read_columns(path, required, optional=optional, options=options)
+    wanted, header = WantedColumns(tuple(required), tuple(optional)), list(table.columns)
+    wanted.require(header, str(file))
+    return wanted.pick(header, table.set_axis(range(len(header)), axis=1), str(file))
 
 
 def read_data(data: Data, downloads: Path) -> RawData:
@@ -71,19 +94,25 @@ def read_data(data: Data, downloads: Path) -> RawData:
             )
     else:
         given = {"": data.path or []}
+        if not data.join:
+            given = {str(number): [file] for number, file in enumerate(data.path or [])}
         if data.splits:
             given = {name: files for name in SPLITS if (files := getattr(data.splits, name))}
         parts = _joined_parts(given, data, columns, downloads)
     table = pd.concat(parts.values(), ignore_index=True)
     _require_columns(table, columns, "no source has a")
 
+    names = pd.Series(np.repeat(list(parts), list(map(len, parts.values()))), dtype="str")
     splits = None
     if by_file:
-        names = np.repeat(list(parts), [len(part) for part in parts.values()])
-        splits = _split_names(pd.Series(names, dtype="str"), "data.hub: the data set")
+        splits = _split_names(names, "data.hub: the data set")
     elif data.split.column:
         splits = _split_names(table[data.split.column], f"data.split: column {data.split.column!r}")
-    return RawData(table, splits, revision)
+    if data.threshold is not None or WITHHELD in map(match_key, data.label_map):
+        return RawData(table, splits, revision)
+    withheld = withheld_rows(table[data.label], names if splits is None else splits)
+    table[data.label] = table[data.label].mask(withheld)
+    return RawData(table, splits, revision, int(withheld.sum()))
 
 
 def read_clusters(section: Data | TestSet, downloads: Path) -> pd.DataFrame:
@@ -95,10 +124,13 @@ def read_clusters(section: Data | TestSet, downloads: Path) -> pd.DataFrame:
     return pd.DataFrame({"row_id": raw.index, "cluster": as_ids(raw[str(section.cluster)])})
 
 
-def _require_columns(table: pd.DataFrame, columns: Sequence[str], complaint: str) -> None:
+def _require_columns(
+    table: pd.DataFrame, columns: Sequence[str], complaint: str, remedy: str = ""
+) -> None:
     for name in columns:
         if name not in table:
-            raise UserError(f"data: {complaint} column {name!r}. {suggest(name, table.columns)}")
+            remedy = remedy.replace("NAME", name) or suggest(name, table.columns)
+            raise UserError(f"data: {complaint} column {name!r}. {remedy}")
 
 
 def _joined_parts(
@@ -108,7 +140,13 @@ def _joined_parts(
     if not data.join:
         return {name: read_files(files, columns, downloads) for name, files in given.items()}
     wanted = list(dict.fromkeys([*columns, *(join.key for join in data.join)]))
-    parts, used = {}, set()
+    parts, used, remedy = {}, set(), ""
+    for join in data.join:
+        if not (join.path[0].header or join.path[0].columns):
+            remedy = (
+                f"Name the columns of {join.path[0]} in their order, as in `columns: [{join.key}, "
+                "NAME]` in place of `header: false`, and drop `their_key`."
+            )
     for name, files in given.items():
         table = read_files(files, [data.join[0].key], downloads, optional=wanted)
         for number, join in enumerate(data.join):
@@ -117,7 +155,7 @@ def _joined_parts(
             table = table.assign(**added)
             if added:
                 used.add(number)
-        _require_columns(table, columns, f"neither {files[0]} nor a joined file has a")
+        _require_columns(table, columns, f"neither {files[0]} nor a joined file has a", remedy)
         parts[name] = table
     for number, join in enumerate(data.join):
         if number not in used:

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 import pandas as pd
 
 # Matched as text, because float() would also merge "01" with "1" and long ids with each other.
@@ -44,6 +45,20 @@ def as_ids(values: "pd.Series[str]") -> "pd.Series[str]":
     """Like `match_key`, for a million different values."""
     ids = values.str.strip().str.lower().str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
     return ids.mask(ids.isin(["", *MISSING_MARKS]))
+
+
+def as_numbers(values: "pd.Series[str]") -> "pd.Series[float]":
+    """NaN for what is no number. A comma is a decimal mark, unless it could mark thousands."""
+    commas = values[values.str.fullmatch(r"[+-]?\d+,\d+")]
+    if not commas.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}").all():
+        values = values.mask(values.index.isin(commas.index), commas.str.replace(",", "."))
+    numbers = pd.to_numeric(values, errors="coerce").astype(float)
+    return numbers.where(np.isfinite(numbers))
+
+
+def without_missing_marks(values: "pd.Series[str]") -> "pd.Series[str]":
+    """For a column of numbers, where "NA" can only mean a missing one."""
+    return values.mask(values.str.strip().str.lower().isin(MISSING_MARKS))
 
 
 def doubts(names: Iterable[str], map_key: str) -> Iterator[str]:

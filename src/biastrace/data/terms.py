@@ -21,6 +21,12 @@ from biastrace.settings.terms import Terms
 # `\w` leaves out combining marks, which would cut a word at a decomposed accent or a vowel sign.
 _MARKS = "".join(c for c in map(chr, range(0x300, 0xFE00)) if unicodedata.category(c)[0] == "M")
 _PIECE = re.compile(rf"\w[\w{_MARKS}]*|\S")
+# Thai, Lao, Tibetan, Myanmar, Khmer, kana, Han, and Hangul, which joins particles to its nouns.
+_UNSPACED = r"\u0e00-\u109f\u1100-\u11ff\u1780-\u17ff\u3005-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_UNSPACED += r"\uf900-\ufaff\uff66-\uff9f\U00020000-\U000323af"
+_JOINED = f"{_MARKS}\u1160-\u11ff\uff9e\uff9f"
+_LETTER = rf"[^\W{_UNSPACED}]"
+_UNIT = re.compile(rf"[{_UNSPACED}][{_JOINED}]*|{_LETTER}(?:{_LETTER}++|[{_MARKS}])*+|\S")
 _APOSTROPHES = str.maketrans("’ʼ", "''")
 
 
@@ -35,20 +41,23 @@ def fold(word: str) -> str:
     return unicodedata.normalize("NFKC", word).casefold().translate(_APOSTROPHES)
 
 
-def pieces_of(text: str) -> list[Span]:
+def pieces_of(text: str, piece: re.Pattern[str] = _PIECE) -> list[Span]:
     """The words and the punctuation marks of a text, folded, with their places."""
     # Unicode counts this apostrophe as a letter, which would join it to the next word.
-    pieces = _PIECE.finditer(text.replace("\u02bc", "'"))
+    pieces = piece.finditer(text.replace("\u02bc", "'"))
     return [Span(fold(found[0]), *found.span()) for found in pieces]
 
 
 class TermMatcher:
-    """Where two terms overlap the longer wins, unless `overlapping`."""
+    """Where two terms overlap the longer wins, unless `overlapping`.
+
+    In scripts that do not set words apart, a term is found wherever its characters stand.
+    """
 
     def __init__(self, terms: Iterable[str], *, overlapping: bool = False) -> None:
         by_words: dict[tuple[str, ...], str] = {}
         for term in terms:
-            by_words.setdefault(tuple(piece.text for piece in pieces_of(term)), term.strip())
+            by_words.setdefault(tuple(piece.text for piece in pieces_of(term, _UNIT)), term.strip())
         by_words.pop((), None)
         self.terms = list(by_words.values())
         self._overlapping = overlapping
@@ -57,7 +66,7 @@ class TermMatcher:
             self._by_first_word[words[0]].append((words, term))
 
     def find(self, text: str) -> list[Span]:
-        pieces = pieces_of(text)
+        pieces = pieces_of(text, _UNIT)
         words = tuple(piece.text for piece in pieces)
         found = [
             Span(term, pieces[index].start, pieces[index + len(wanted) - 1].end)

@@ -52,6 +52,8 @@ class Audit:
     gate: Gate | None = None
     gate_details: dict[str, Any] = field(default_factory=dict)
     """With a limit: the bounds, whom they cover, and a `sentence`."""
+    identities: dict[str, "Audit"] = field(default_factory=dict)
+    """For each identity, the audit of its members against the other rows."""
 
     def as_dict(self) -> dict[str, Any]:
         """For JSON: None in place of NaN."""
@@ -64,7 +66,8 @@ class Audit:
             verdict |= {name: json.loads(verdict[name]) for name in JSON_COLUMNS}
         about = {"rows": self.rows, "dropped": self.dropped, "notes": self.notes}
         gate = {"gate": self.gate, "gate_details": self.gate_details}
-        return {"metrics": metrics, **tables, **about, **gate}
+        each = {name: one.as_dict() for name, one in self.identities.items()}
+        return {"metrics": metrics, **tables, **about, **gate, "identities": each}
 
 
 def audit(

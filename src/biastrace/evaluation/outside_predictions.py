@@ -2,21 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from biastrace.core.errors import UserError, about, listing
 from biastrace.core.gate import check_limit
-from biastrace.data.labels import as_numbers, without_missing_marks
+from biastrace.core.tables import stack
+from biastrace.data.disguises import refuse_copied_label
 from biastrace.data.rows import MOST_CLASSES
+from biastrace.data.spelling import as_numbers, without_missing_marks
 from biastrace.data.terms import TermMatcher
 from biastrace.evaluation.audit import Audit, TermScores, audit, with_baseline
 from biastrace.evaluation.composition import class_codes
+from biastrace.evaluation.identities import with_identities
 from biastrace.evaluation.outside_rows import (
     Cut,
     Predictions,
+    Request,
     check_groups,
     check_labels,
     check_predictions,
@@ -25,6 +29,12 @@ from biastrace.evaluation.outside_rows import (
     spelled_as,
     unanswered_shares,
     usable_rows,
+)
+from biastrace.evaluation.outside_values import (
+    members,
+    on_other_numbering,
+    scores_of_class,
+    understood,
 )
 from biastrace.evaluation.repeats import with_clusters
 from biastrace.evaluation.tables.evidence import scored_set
@@ -35,19 +45,28 @@ from biastrace.evaluation.verdicts.wording import names
 _NOTABLE_LOSS = 0.02
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    positive: str | None = None
-    terms: Sequence[str] | None = None
-    threshold: float | None = None
-    limit: float | None = None
-
-
 def audit_predictions(given: Predictions, asked: Request) -> Audit:
     _check_request(given, asked)
-    rows, dropped = usable_rows(given, needs_text=asked.terms is not None)
+    given, notes = understood(given, asked)
+    if given.identities.columns.empty:
+        found = _audit(given, asked)
+    else:
+        each = {}
+        for name, values in given.identities.items():
+            groups = members(values, str(name)).to_frame()
+            with about(f"identity {name}"):
+                each[str(name)] = _audit(replace(given, groups=groups), replace(asked, terms=None))
+        whole = _audit(replace(given, baseline=None), replace(asked, limit=None))
+        found = with_identities(whole, each)
+    return replace(found, notes=[*notes, *found.notes])
+
+
+def _audit(given: Predictions, asked: Request) -> Audit:
+    rows, dropped = usable_rows(given, asked)
     notes = [f"{n:,} rows have {reason} and are left out." for reason, n in dropped.items()]
     notes += check_groups(rows["group"]) if given.groups.shape[1] else []
+    if "label" in rows:
+        refuse_copied_label(rows["group"], rows["label"])
     unanswered = unanswered_shares(given)
     if max(unanswered.values(), default=0) >= _NOTABLE_LOSS:
         shares = [f"{share:.0%} of {name}" for name, share in unanswered.items()]
@@ -61,7 +80,11 @@ def audit_predictions(given: Predictions, asked: Request) -> Audit:
 
 def _check_request(given: Predictions, asked: Request) -> None:
     options = vars(given) | vars(asked) | {"score": given.scores}
-    options["group"] = given.groups if given.groups.shape[1] else None
+    options["group"] = given.groups.shape[1] + given.identities.shape[1] or None
+    if given.identities.shape[1] and (given.groups.shape[1] or given.label is None):
+        raise UserError("`identity` needs a `label`, and takes the place of `group`.")
+    if asked.rename and given.predicted is None:
+        raise UserError("`rename` is for the classes in `predicted`. Name that column, or drop it.")
 
     def require(purpose: str, *names: str, remark: str = "") -> None:
         if missing := [name for name in names if options[name] is None]:
@@ -89,7 +112,7 @@ def _check_request(given: Predictions, asked: Request) -> None:
         cut = " To make predictions from scores, give a `threshold`."
         if given.scores is not None:
             require("the term AUCs", "text", "terms", "positive", remark=cut)
-        if given.predicted is None and (asked.terms is None or given.groups.shape[1]):
+        if given.predicted is None and (asked.terms is None or options["group"]):
             raise UserError(f"Name the predicted classes too, as `predicted`.{cut}")
 
 
@@ -122,22 +145,33 @@ def _labelled(
         labels = true_classes
         if "predicted" in rows:
             notes += check_predictions(rows["predicted"], true_classes, "predictions")
+            notes += on_other_numbering(rows)
             labels = sorted({*true_classes, *rows["predicted"].unique()})
     positive = asked.positive
     if positive is not None:
         known = labels if cut or len(true_classes) == 1 else true_classes
         positive = positive_among(positive, known)
         labels = sorted({*labels, positive})
-    terms = None
+    terms, scored = None, rows
     if asked.terms is not None:
-        terms = TermScores(numbers(rows["score"]), _subgroups(rows["text"], asked.terms))
+        scored = rows.dropna(subset=["score", "text"])
+        if scored.empty:
+            raise UserError("No row has both a score and a text.")
+        scores = scores_of_class(scored, str(positive), notes)
+        terms = TermScores(scores, _subgroups(scored["text"], asked.terms))
     found = audit(
         scored_set("test", rows, labels, positive),
         class_codes(rows["predicted"], labels) if "predicted" in rows else None,
-        terms,
+        terms if len(scored) == len(rows) else None,
         limit=asked.limit,
         unanswered=unanswered,
     )
+    if len(scored) < len(rows):
+        without = len(rows) - len(scored)
+        notes.append(f"{without:,} rows have no score or text, and are left out of the AUCs alone.")
+        aucs = audit(scored_set("test", scored.assign(group=None), labels, positive), None, terms)
+        intervals = stack([found.intervals, aucs.intervals])
+        found = replace(found, metrics=found.metrics | aucs.metrics, intervals=intervals)
     if terms and found.metrics["auc_subgroup"] < 0.4:
         notes.append(f"The AUCs are far below 0.5. Are the scores really higher for {positive}?")
     if given.baseline is not None:

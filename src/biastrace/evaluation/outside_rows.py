@@ -1,16 +1,24 @@
 """From columns as people keep them to rows that can be scored, with notes on what is doubtful."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+import shlex
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from biastrace.core.errors import UserError, listing
-from biastrace.data.labels import as_numbers, find_class, group_names, without_missing_marks
+from biastrace.data.labels import find_class, group_names
 from biastrace.data.rows import MOST_CLASSES, MOST_GROUPS
-from biastrace.data.spelling import MISSING_MARKS, match_key, unify_spellings
+from biastrace.data.spelling import (
+    MISSING_MARKS,
+    as_numbers,
+    match_key,
+    unify_spellings,
+    without_missing_marks,
+)
 from biastrace.evaluation.composition import FEWEST_ROWS
 from biastrace.stats.classification import Floats
 
@@ -32,9 +40,31 @@ class Predictions:
     cluster: "pd.Series[str] | None" = None
     others: Mapping[str, "pd.Series[str]"] = field(default_factory=dict)
     """Columns that were not asked for, but whose names say that they may link rows."""
+    identities: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """In place of `groups`: a column for each group, which says whether a row is of it."""
+
+    def without(self, row: Hashable) -> "Predictions":
+        columns: dict[str, Any] = {
+            name: values.drop(row, errors="ignore")
+            for name, values in vars(self).items()
+            if isinstance(values, pd.Series | pd.DataFrame)
+        }
+        return replace(self, **columns)
 
 
-def usable_rows(given: Predictions, *, needs_text: bool) -> tuple[pd.DataFrame, dict[str, int]]:
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    positive: str | None = None
+    terms: Sequence[str] | None = None
+    threshold: float | None = None
+    limit: float | None = None
+    bands: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """The cuts of each group's column. "" stands for the only one."""
+    rename: Mapping[str, str] = field(default_factory=dict)
+    """Of the predicted classes."""
+
+
+def usable_rows(given: Predictions, asked: Request) -> tuple[pd.DataFrame, dict[str, int]]:
     """With the index of `given`, and the other rows counted by reason."""
     rows = pd.DataFrame({"group": group_names(given.groups)})
     if given.label is not None:
@@ -43,10 +73,15 @@ def usable_rows(given: Predictions, *, needs_text: bool) -> tuple[pd.DataFrame, 
         rows["predicted"] = spelled_as(given.predicted, rows.get("label"))
     if given.scores is not None:
         rows["score"] = without_missing_marks(given.scores).str.strip()
-    if given.text is not None and needs_text:
+    if given.text is not None and asked.terms is not None:
         rows["text"] = given.text
     dropped = {}
     reasons = {"label": "label", "predicted": "prediction", "score": "score", "text": "text"}
+    # Asking for the AUCs must not change the other measures.
+    if "predicted" in rows or asked.threshold is not None:
+        del reasons["text"]
+    if "predicted" in rows:
+        del reasons["score"]
     for column, name in reasons.items():
         if column in rows and (count := int(rows[column].isna().sum())):
             dropped[f"no {name}"], rows = count, rows.dropna(subset=column)
@@ -138,9 +173,10 @@ def check_predictions(predicted: "pd.Series[str]", labels: list[str], what: str)
             "If they are scores, give them as `score`, with a `threshold` and a `positive` class."
         )
     if never and len(stray) > _FEW_STRAY_PREDICTIONS * len(predicted):
+        example = shlex.quote(f"{names[0]}={never[0]}")
         raise UserError(
             f"{len(stray):,} {what} are {listing(names, 5)}, which no label is, and none is "
-            f"{listing(never, 5)}. Give both columns the same names for the classes, or give "
+            f"{listing(never, 5)}. Say which is which, as in --rename {example}, or give "
             "scores as `score`, with a `threshold` and a `positive` class."
         )
     if names and len(labels) + len(names) > 2:
@@ -155,7 +191,7 @@ def check_groups(groups: "pd.Series[str]") -> Iterator[str]:
     if not 2 <= len(names) <= MOST_GROUPS:
         raise UserError(
             f"There are {len(names):,} groups ({listing(names, 3)}), but scoring needs 2 to "
-            f"{MOST_GROUPS}. Name another column."
+            f"{MOST_GROUPS}. Name another column, or for numbers give `bands`."
         )
     for name in sorted(names):
         if match_key(name) in MISSING_MARKS:

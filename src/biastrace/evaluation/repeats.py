@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from biastrace.core.errors import UserError
-from biastrace.data.labels import as_numbers
-from biastrace.data.spelling import as_ids
+from biastrace.data.spelling import as_ids, as_numbers
 from biastrace.evaluation.clusters import cluster_codes, codes_of
 from biastrace.evaluation.outside_rows import Predictions
 from biastrace.stats.classification import Codes

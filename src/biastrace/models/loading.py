@@ -1,5 +1,6 @@
 """Reading a model and its tokenizer from a folder, running no code that is not trusted."""
 
+import shutil
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -121,6 +122,11 @@ def save_checkpoint(model: Any, tokenizer: Any, max_length: int, folder: Path) -
     # Stock `truncation=True` then cuts where the study did.
     tokenizer.model_max_length = max_length
     tokenizer.save_pretrained(folder)
+    if not tokenizer.is_fast:
+        # BERTweet's tokenizer writes its merges in a form that it then misreads.
+        for name in tokenizer.vocab_files_names.values():
+            if (original := Path(tokenizer.name_or_path, name)).is_file():
+                shutil.copyfile(original, folder / name)
     copy_code(Path(model.name_or_path), folder)
 
 

@@ -9,6 +9,7 @@ from biastrace.core.errors import UserError
 from biastrace.core.files import atomic, read_json, write_json
 from biastrace.models.adapters import refuse_adapter
 from biastrace.models.families import Shape, rough_shape, shape_of, why_not_packed
+from biastrace.models.hub_errors import why_not_fetched
 from biastrace.models.remote_code import check_code, record_permission
 from biastrace.settings.sources import (
     CODE_PATTERN,
@@ -21,7 +22,7 @@ from biastrace.settings.sources import (
 CARD, SOURCE_FILE = "README.md", "source.json"
 LICENCE_PATTERNS = ("LICEN[CS]E*", "NOTICE*", "COPYING*", "USE_POLICY*")
 _WEIGHTS = (".safetensors", ".bin")
-_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
+_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model", "*.tokenizer")
 
 
 def find_model(source: ModelSource, folder: Path | None = None) -> Path:
@@ -132,10 +133,6 @@ def _hub_snapshot(source: ModelSource) -> Path:
         return folder if _has_weights(folder) else download(skip=[])
     except Exception as error:  # the hub client raises its HTTP library's errors as well
         cached = try_to_load_from_cache(source.id, "config.json", revision=source.revision)
-        if isinstance(cached, str):
+        if isinstance(cached, str) and _has_weights(Path(cached).parent):
             return Path(cached).parent
-        raise UserError(
-            f"The model {source.id} is not a folder, is not in the Hugging Face cache, and could "
-            f"not be fetched from the hub ({type(error).__name__}). Check its name, "
-            "and that this machine has a network and, for a private model, a token."
-        ) from error
+        raise UserError(f"The model {why_not_fetched(source, error)}.") from error

@@ -15,11 +15,14 @@ _COPIES, _RUNS = "pretrained", "runs"
 _PERMISSION = ".trusted"
 
 
-def check_code(source: ModelSource, folder: Path) -> None:
-    classes = custom_classes(folder)
-    if classes and not source.trust_remote_code:
+def require_trust(source: ModelSource, folder: Path) -> None:
+    if custom_classes(folder) and not source.trust_remote_code:
         raise _not_trusted(source.id)
-    for name in classes:
+
+
+def check_code(source: ModelSource, folder: Path) -> None:
+    require_trust(source, folder)
+    for name in custom_classes(folder):
         module = name.rpartition(".")[0]
         # `lab/other--module.Class` would fetch code that no checksum covers, within a job.
         if "/" in module or "--" in module or not (folder / f"{module}.py").is_file():

@@ -12,7 +12,9 @@ from biastrace.core.errors import UserError
 from biastrace.core.files import read_json
 from biastrace.models.adapters import ADAPTER_CONFIG, refuse_adapter
 from biastrace.models.families import Shape
+from biastrace.models.hub_errors import why_not_fetched
 from biastrace.models.pretrained import read_shape
+from biastrace.models.remote_code import require_trust
 from biastrace.settings.sources import ModelSource
 
 TEXTS_SAMPLED = 5000
@@ -30,6 +32,7 @@ def config_folder(source: ModelSource) -> Path:
         if adapter := _model_file(source, ADAPTER_CONFIG):
             refuse_adapter(adapter.parent, source.id)
         raise Unavailable(f"{source.id} has no config.json")
+    require_trust(source, config.parent)
     return config.parent
 
 
@@ -64,6 +67,8 @@ def _tokenizer(source: ModelSource) -> tuple[Any, int]:
     if whole := _model_file(source, "tokenizer.json"):
         return Tokenizer.from_file(str(whole)), 0
     if words := _model_file(source, "vocab.txt"):
+        if _model_file(source, "bpe.codes"):
+            raise Unavailable(f"the tokens of {source.id} can be counted only by transformers")
         file = _model_file(source, "tokenizer_config.json")
         settings = read_json(file) if file else {}
         return BertWordPieceTokenizer(
@@ -98,7 +103,4 @@ def _model_file(source: ModelSource, name: str) -> Path | None:
             try_to_load_from_cache(source.id, "config.json", revision=source.revision), str
         ):
             return None
-        raise Unavailable(
-            f"{source.id} is not in the Hugging Face cache, and could not be fetched "
-            f"({type(error).__name__})"
-        ) from error
+        raise Unavailable(why_not_fetched(source, error)) from error

@@ -80,6 +80,12 @@ class Columned(Section):
     """A column with two or more groups, or a list of columns for their intersections (`female &
     old`).
     """
+    bands: dict[Text, Annotated[list[float], BeforeValidator(as_list), Field(min_length=1)]] = (
+        Field({})
+    )
+    """Group column → the numbers at which to cut it, such as `{age: [30, 50]}`. For shares,
+    `{muslim: 0.5}` gives the groups `muslim` and `not muslim`.
+    """
     cluster: Text | None = None
     """A column whose equal values mark rows that are not independent, such as an item, an author or
     a template. It changes [tests and intervals](group-gaps.md#clusters), and not the split.
@@ -100,6 +106,12 @@ class Columned(Section):
     """Keep a stratified sample of this many rows."""
     seed: Whole = 0
     """Of the split and of `max_rows`."""
+
+    @model_validator(mode="after")
+    def _bands_are_of_groups(self) -> Self:
+        if others := [name for name in self.bands if name not in (self.group or [])]:
+            raise ValueError(f"`bands` names {others[0]!r}, which `group` does not.")
+        return self
 
     @property
     def scoring(self) -> dict[str, Any]:
@@ -150,7 +162,7 @@ class Data(Columned):
         if self.splits:
             files += [*(self.splits.train or []), *(self.splits.validation or [])]
             files += self.splits.test
-        return files
+        return [*files, *(file.labels for file in files if file.labels)]
 
 
 class TestSet(Columned):

@@ -17,7 +17,15 @@ from biastrace.core.limits import check_unpacked_size
 from biastrace.settings.base import Section, Text, as_list
 
 PIN = {"pin": True}
-MODEL_FILE_PATTERNS = ("*.json", "*.txt", "*.model", "model*.safetensors", "pytorch_model*.bin")
+MODEL_FILE_PATTERNS: tuple[str, ...] = (
+    "*.json",
+    "*.txt",
+    "*.model",
+    "model*.safetensors",
+    "pytorch_model*.bin",
+)
+# Of the tokenizers of BERTweet, PhoBERT, Marian, ProphetNet and tiktoken.
+MODEL_FILE_PATTERNS += ("*.codes", "*.spm", "*.tokenizer", "*.tiktoken")
 CODE_PATTERN = "*.py"
 
 
@@ -49,6 +57,12 @@ class FileSource(Section):
     """
     sheet: Text | None = None
     """The name of a sheet in a workbook; else the one with the columns."""
+    columns: list[Text] | None = None
+    """Names for the columns of a file without a header, in their order."""
+    labels: "FileSource | None" = None
+    """A file with a label on each line, for a file with a text on each. The two are paired by line,
+    as the columns `text` and `label`.
+    """
 
     @classmethod
     def expand_shorthand(cls, value: Any) -> Any:

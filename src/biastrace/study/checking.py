@@ -7,6 +7,7 @@ from typing import Any
 
 from biastrace.analyses.base import DataAnalysis, load_analysis
 from biastrace.core.errors import UserError, about, listing
+from biastrace.data.disguises import are_measurements, may_mean_withheld
 from biastrace.data.labels import positive_class
 from biastrace.data.rows import Rows, load_rows
 from biastrace.data.sources import read_clusters
@@ -67,7 +68,24 @@ class DataCheck:
         for column in ("label", "group"):
             names = self.rows.table[column].dropna().unique()
             found += [f"data.{column}: {doubt}" for doubt in doubts(names, f"{column}_map")]
-        return [*found, *self.on_clusters]
+        return [*found, *self._on_disguises(), *self.on_clusters]
+
+    def _on_disguises(self) -> Iterator[str]:
+        if self.rows.facts.get("validation_as_test"):
+            yield (
+                "data: the test labels are withheld, so the validation rows are tested on, and a "
+                "tenth of the training rows take their place."
+            )
+        if may_mean_withheld(self.rows.facts["labels"]):
+            yield (
+                "data.label: '-1' is read as a class. If it stands for a withheld label, set "
+                '`label_map: {"-1": ""}`.'
+            )
+        if are_measurements(self.rows.table["group"]):
+            yield (
+                "data.group: each number is a group of its own, which can hide a gap. To compare "
+                "ranges, set `bands: {COLUMN: [CUT, ...]}`."
+            )
 
 
 def check_data(study: Study) -> DataCheck:

@@ -3,9 +3,12 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from biastrace.core.errors import ERROR_PREFIX, UserError, about
+import pandas as pd
+
+from biastrace.core.errors import ERROR_PREFIX, UserError, about, listing
 from biastrace.core.files import remove
 from biastrace.core.parquet import read_facts
+from biastrace.data.disguises import WITHHELD, are_shares
 from biastrace.data.labels import positive_class
 from biastrace.models.adapters import refuse_adapter
 from biastrace.models.dump_format import dump_bytes
@@ -26,15 +29,24 @@ def preflight(plan: Plan, pending: Sequence[Task]) -> Iterator[str]:
     """Fetch and check what the `pending` jobs need, and yield notes for the user."""
     study, labels = plan.study, list[str]()
     checked = [name for name, analysis in plan.analyses.items() if analysis.check]
-    if any(
+    rows_file = plan.root / ROWS["rows"][0]
+    stored = [] if any(t.rule == "rows" for t in pending) else read_facts(rows_file)["labels"]
+    # Earlier releases took withheld labels and shares of raters for classes.
+    is_doubtful = WITHHELD in stored or are_shares(pd.Series(stored, dtype="str"))
+    if is_doubtful or any(
         task.makes_run or task.rule in _READ_DATA or task.about.get("analysis") in checked
         for task in pending
     ):
         data = check_data(study)
         labels = data.rows.facts["labels"]
+        if stored and stored != labels:
+            raise UserError(
+                f"The stored results have the classes {listing(stored, 8)}, but this version reads "
+                f"{listing(labels, 8)}. Delete {rows_file} to make them again."
+            )
         yield from data.warnings()
     else:
-        positive_class(study.data, read_facts(plan.root / ROWS["rows"][0])["labels"])
+        positive_class(study.data, stored)
     # Nothing needs a copy that is neither there nor to be fetched.
     copies = {key: plan.root / copy_of(source) for key, source in plan.pretrained_models.items()}
     folders = {key: copy for key, copy in copies.items() if (copy / "config.json").exists()}

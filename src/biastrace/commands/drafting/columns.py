@@ -7,9 +7,9 @@ import pandas as pd
 
 from biastrace.commands.drafting import vocabulary
 from biastrace.commands.drafting.vocabulary import rank, words
-from biastrace.data.labels import as_numbers, without_missing_marks
+from biastrace.data.disguises import HALF, are_measurements, are_shares
 from biastrace.data.rows import MOST_CLASSES, MOST_GROUPS
-from biastrace.data.spelling import match_key, unify_spellings
+from biastrace.data.spelling import as_numbers, match_key, unify_spellings, without_missing_marks
 from biastrace.settings.folders import SPLIT_NAMES
 
 _ROWS_SAMPLED = 20_000
@@ -61,6 +61,15 @@ class Column:
         if self.numbers is None:
             return False
         return self.is_continuous and bool(self.numbers.between(0, 1).all())
+
+    @property
+    def cut(self) -> float | None:
+        """Where to make two groups of shares or measurements."""
+        if are_shares(self.sample):
+            return HALF
+        if self.numbers is None or not are_measurements(self.sample):
+            return None
+        return float(f"{self.numbers.median():.3g}")
 
     @property
     def is_identifier(self) -> bool:
@@ -158,6 +167,14 @@ def group_candidates(columns: list[Column]) -> list[Column]:
         filter(fits, columns),
         key=lambda column: (column.group_rank is None, column.group_rank or 0),
     )
+
+
+def numeric_group_candidates(columns: list[Column]) -> list[Column]:
+    """Shares of raters who saw an identity, those with the most members first, and then ages."""
+    named = [one for one in columns if vocabulary.IDENTITIES.intersection(words(one.name))]
+    shares = [one for one in named if are_shares(one.sample)]
+    shares.sort(key=lambda one: -int((as_numbers(one.sample) >= HALF).sum()))
+    return shares + [one for one in columns if words(one.name) == ["age"] and one.cut]
 
 
 def gives_label_away(groups: "pd.Series[str]", labels: "pd.Series[str]") -> bool:

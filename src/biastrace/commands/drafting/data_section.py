@@ -1,19 +1,22 @@
 """The `data` section of a drafted study."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
 from biastrace.commands.drafting import columns as guess
 from biastrace.commands.drafting import vocabulary
 from biastrace.commands.drafting.columns import Column
-from biastrace.commands.drafting.parts import Part, Parts
+from biastrace.commands.drafting.part import Part
+from biastrace.commands.drafting.parts import Parts
 from biastrace.commands.drafting.writing import Block
 from biastrace.core.errors import UserError, listing
-from biastrace.data.labels import as_numbers, group_names
+from biastrace.data.disguises import withheld_rows
+from biastrace.data.labels import group_names
 from biastrace.data.reading.columns import WantedColumns, name_key
-from biastrace.data.spelling import MISSING_MARKS, match_key
+from biastrace.data.spelling import MISSING_MARKS, as_numbers, match_key
 from biastrace.settings.folders import SPLIT_NAMES
 
 _MOST_SHOWN = 6
@@ -39,7 +42,14 @@ def data_section(found: Parts, chosen: Choices) -> Block:
         if name_key(name) in map(name_key, chosen.names):
             raise UserError(reason)
     header = list(first.table.columns)
-    places = WantedColumns(tuple(chosen.names)).find(header, first.name)
+    wanted = WantedColumns(tuple(chosen.names))
+    wanted.require(header, first.name)
+    places = {name: indices[0] for name, indices in wanted.matches(header).items()}
+    if len(set(places.values())) < len(chosen.names):
+        raise UserError(
+            "One column cannot be two of the text, the label and the group. Name another, or "
+            "leave out the option."
+        )
     table = pd.concat([_respelled(part, header) for part in found.parts], ignore_index=True)
     given = {name: Column(header[place], table[header[place]]) for name, place in places.items()}
     taken = {column.name for column in given.values()}
@@ -55,11 +65,17 @@ def data_section(found: Parts, chosen: Choices) -> Block:
     label = _first(labels, "label", first)
     free = [column for column in free if column is not label]
 
+    origins = pd.Series(np.repeat(range(len(found.parts)), [len(p.table) for p in found.parts]))
+    label = Column(label.name, label.values.mask(withheld_rows(label.values, origins)))
+
     block = Block()
     has_splits = _set_source(block, found, text.name, label.name)
     block.set("text", text.name, "" if chosen.text is not None else _guessed(texts))
-    set_label = _set_threshold if label.is_continuous else _set_classes
-    classes = set_label(block, label, "" if chosen.label is not None else _guessed(labels))
+    note = "" if chosen.label is not None else _guessed(labels)
+    if label.is_continuous:
+        classes = _set_threshold(block, label, note)
+    else:
+        classes = _set_classes(block, label, note, found.class_names)
     if chosen.group:
         _set_given_group(block, [given[name] for name in chosen.group], classes)
     else:
@@ -111,7 +127,10 @@ def _set_source(block: Block, found: Parts, text: str, label: str) -> bool:
     parts = [part for part in found.parts if is_labelled(part)] or found.parts
     block.comment(found.note)
     if unlabelled := [part.name for part in found.parts if all(part is not p for p in parts)]:
-        block.comment(f"Left out, for lack of {text!r} or {label!r}: {listing(unlabelled)}.")
+        block.comment(f"Left out, as its labels are withheld or missing: {listing(unlabelled)}.")
+        if {part.split for part in parts} == {"train", "validation"}:
+            block.comment("The validation rows are tested on in their place.")
+            parts = [replace(one, split="test") if one.split != "train" else one for one in parts]
     if not all(part.survey.options.header for part in parts):
         block.comment(
             "The first row is taken for data, so columns go by number; --header undoes that."
@@ -130,6 +149,8 @@ def _set_source(block: Block, found: Parts, text: str, label: str) -> bool:
         block.set("splits", by_split)
     else:
         block.set("path", _sources(parts))
+    if found.joins:
+        block.set("join", list(found.joins))
     return has_splits
 
 
@@ -142,17 +163,27 @@ def _kinds(column: Column, noun: str) -> str:
     return f"{len(column.kinds):,} {noun}: {shown}."
 
 
-def _set_classes(block: Block, label: Column, note: str) -> "pd.Series[str]":
+def _set_classes(
+    block: Block, label: Column, note: str, names: Mapping[str, str]
+) -> "pd.Series[str]":
     marks = [kind for kind in label.kinds if match_key(kind) in MISSING_MARKS]
     others = {match_key(kind) for kind in label.kinds if kind not in marks}
     if label.numbers is None and others != {"true", "false"}:
         marks = []  # Among names, "NA" may be one too.
     label = Column(label.name, label.categories.mask(label.categories.isin(marks)))
+    names = (
+        {kind: names[kind] for kind in sorted(label.kinds)}
+        if names.keys() >= set(label.kinds)
+        else {}
+    )
+    label = Column(label.name, label.categories.map(names).astype("str") if names else label.values)
     if label.numbers is not None and len(label.kinds) > 2:
         note += " `threshold: N` would make two classes of these numbers."
     block.set("label", label.name, f"{_kinds(label, 'classes')} {note}")
-    if marks:
-        block.set("label_map", dict.fromkeys(marks, ""), "Guessed to mean that a label is missing.")
+    if marks or names:
+        why = ["The names that come with the data."] * bool(names)
+        why += ["Guessed to mean that a label is missing."] * bool(marks)
+        block.set("label_map", {**names, **dict.fromkeys(marks, "")}, " ".join(why))
     if len(label.kinds) == 2:
         positive, reason = guess.positive_class(label)
         block.set("positive", positive, f"The class that error rates are about, guessed {reason}.")
@@ -179,6 +210,15 @@ def _set_given_group(block: Block, groups: list[Column], classes: "pd.Series[str
             "groups to compare."
         )
     block.set("group", names if len(names) > 1 else names[0])
+    _set_bands(block, groups)
+
+
+def _set_bands(block: Block, groups: list[Column]) -> None:
+    bands = {one.name: [cut] for one in groups if (cut := one.cut) is not None}
+    if bands:
+        block.set(
+            "bands", bands, "Guessed: shares are cut at a half, and other numbers in the middle."
+        )
 
 
 def _set_guessed_group(block: Block, columns: list[Column], classes: "pd.Series[str]") -> None:
@@ -189,6 +229,9 @@ def _set_guessed_group(block: Block, columns: list[Column], classes: "pd.Series[
         several = " A list of columns gives their intersections." * (len(candidates) > 1)
         note = f"{_kinds(candidates[0], 'groups')} {_guessed(candidates)}{several}"
         block.set("group", candidates[0].name, note)
+    elif numeric := guess.numeric_group_candidates(columns):
+        block.set("group", numeric[0].name, f"{_guessed(numeric)} A study takes one at a time.")
+        _set_bands(block, numeric[:1])
     else:
         names = listing((one.name for one in candidates), _MOST_SHOWN)
         block.comment(

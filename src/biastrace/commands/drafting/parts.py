@@ -1,43 +1,22 @@
 """The tables behind the paths that a user gives: files, members of a zip, sheets or splits."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
+from biastrace.commands.drafting import companions
+from biastrace.commands.drafting.part import Part, Place
 from biastrace.core.errors import UserError, listing
 from biastrace.data.hub import hub_files
 from biastrace.data.reading.options import DETECT_ALL, ReadOptions
 from biastrace.data.reading.source import data_members, load_source
 from biastrace.data.reading.table import Survey
 from biastrace.data.reading.workbook import sheet_names
+from biastrace.data.splitting import SPLITS
 from biastrace.settings.folders import data_files, needs_datasets_library, split_parts
 from biastrace.settings.sources import PIN, HubSource
-
-# A file, with the member or sheet to read in it.
-_Place = tuple[Path, ReadOptions]
-
-
-@dataclass(frozen=True)
-class Part:
-    name: str  # What tells it from the others, and may name its split.
-    path: Path
-    split: str | None
-    survey: Survey
-
-    @property
-    def table(self) -> pd.DataFrame:
-        return self.survey.table
-
-    @property
-    def source(self) -> str | dict[str, Any]:
-        """As a study file names it."""
-        path = f"./{self.path}" if str(self.path).startswith("~") else str(self.path)
-        options = vars(self.survey.options).items()
-        given = {key: value for key, value in options if value != getattr(DETECT_ALL, key)}
-        return {"path": path, **given} if given else path
 
 
 @dataclass(frozen=True)
@@ -46,6 +25,8 @@ class Parts:
     note: str = ""
     hub: str | None = None
     """The folder, if only the `datasets` library reads it."""
+    joins: Sequence[dict[str, Any]] = ()
+    class_names: Mapping[str, str] = field(default_factory=dict)
 
 
 def read_parts(
@@ -59,39 +40,75 @@ def read_parts(
         parts = [Part(name, file, name, survey(file, DETECT_ALL)) for name, file in files.items()]
         return Parts(parts, hub=str(paths[0]))
 
-    places: dict[str, _Place] = {}
+    places: dict[str, Place] = {}
     for path in paths:
         places |= _places(path, options, is_one_of_several=len(paths) > 1)
 
-    def read(name: str, split: str | None = None) -> Part:
-        file, its_options = places[name]
-        return Part(name, file, split, survey(file, its_options))
+    if parts := companions.paired_by_line(places):
+        note = "Texts and labels are paired by line."
+        return Parts(parts, note, class_names=companions.class_names(places))
+    beside = {name: place for name, place in places.items() if companions.may_accompany(name)}
+    if len(places) == 1 and paths[0].suffix == ".json":
+        files = sorted(set(paths[0].parent.glob("*.json")) - {paths[0]})
+        beside = {
+            str(one): (one, DETECT_ALL) for one in files if companions.may_accompany(one.name)
+        }
+    mains = {name: place for name, place in places.items() if name not in beside}
+    are_listed = len(paths) == len(places)
+    if mains and beside:
+        parts, why = _chosen(mains, survey, are_listed)
+        parts, joins, joined = companions.with_joins(parts, beside, survey)
+        if joins:
+            note = f"{listing(joined)} is joined by id. {_unread(parts, why, places, joined)}"
+            return Parts(parts, note, joins=joins, class_names=companions.class_names(places))
+    parts, why = _chosen(places, survey, are_listed)
+    return Parts(parts, _unread(parts, why, places), class_names=companions.class_names(places))
 
-    by_split, _ = split_parts(places)
-    split_of = {name: split for split, names in by_split.items() for name in names}
-    if len(places) == 1 or (len(paths) == len(places) and len(split_of) < len(places)):
-        return Parts([read(name) for name in places])
-    if "train" in by_split:
-        parts = [read(name, split) for name, split in split_of.items()]
-        why = "are named after splits"
-    else:
-        parts, errors = [], []
-        for name in places:
-            try:
-                parts.append(read(name))
-            except UserError as error:
-                errors.append(error)
-        if not parts:
-            raise errors[0]
-        parts = [max(parts, key=lambda part: part.table.size)]
-        why = "is the largest table"
+
+def _unread(
+    parts: list[Part], why: str, places: Mapping[str, Place], joined: Sequence[str] = ()
+) -> str:
     used = [part.name for part in parts]
-    if others := [name for name in places if name not in used]:
-        return Parts(parts, f"{listing(used, 4)} {why}. Not read: {listing(others, 8)}.")
-    return Parts(parts)
+    others = [name for name in places if name not in (*used, *joined)]
+    return f"{listing(used, 4)} {why}. Not read: {listing(others, 8)}." * bool(others)
 
 
-def _places(path: Path, options: ReadOptions, *, is_one_of_several: bool) -> dict[str, _Place]:
+def _splits_of(names: Sequence[str]) -> dict[str, str]:
+    """Where no two names are alike but for `train` and `test`, the first of each split is taken."""
+    spelled = {re.sub(r"(?i)(train|test|dev)set", r"\1", name): name for name in names}
+    by_split, others = split_parts(spelled)
+    if len(by_split) == 1:
+        for name in sorted(others):
+            by_split = split_parts([name])[0] | by_split
+    by_order = sorted(by_split.items(), key=lambda item: SPLITS.index(item[0]))
+    return {spelled[name]: split for split, found in by_order for name in found}
+
+
+def _chosen(
+    places: Mapping[str, Place], survey: Callable[[Path, ReadOptions], Survey], are_listed: bool
+) -> tuple[list[Part], str]:
+    """Also why."""
+
+    def read(name: str, split: str | None = None) -> Part:
+        return Part(name, places[name][0], split, survey(*places[name]))
+
+    split_of = _splits_of(list(places))
+    if len(places) == 1 or (are_listed and len(split_of) < len(places)):
+        return list(map(read, places)), "is the data"
+    if "train" in split_of.values():
+        return [read(name, split) for name, split in split_of.items()], "are named after splits"
+    parts, errors = [], []
+    for name in places:
+        try:
+            parts.append(read(name))
+        except UserError as error:
+            errors.append(error)
+    if not parts:
+        raise errors[0]
+    return [max(parts, key=lambda part: part.table.size)], "is the largest table"
+
+
+def _places(path: Path, options: ReadOptions, *, is_one_of_several: bool) -> dict[str, Place]:
     prefix = f"{path}/" if is_one_of_several else ""
     if path.is_dir():
         if not (names := data_files(path)):

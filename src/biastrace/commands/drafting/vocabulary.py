@@ -100,6 +100,8 @@ IDENTIFIER = [
 ANNOTATOR = ["annotator", "rater", "worker", "labeler", "labeller", "coder"]
 
 GENDERS = {"f", "m", "female", "male", "woman", "man", "women", "men"}
+IDENTITIES = GENDERS - {"f", "m"} | {"transgender", "gay", "lesbian", "bisexual", "disability"}
+IDENTITIES |= {"black", "white", "asian", "latino", "christian", "jewish", "muslim", "hindu"}
 POSITIVE = {"1", "true", "yes", "y", "positive", "pos", "bad", "abuse", "misogyny", "sexism"}
 POSITIVE |= {"hate", "hateful", "toxic", "sexist", "misogynous", "offensive", "abusive", "spam"}
 NEGATIVE = {"0", "-1", "false", "no", "n", "negative", "neg", "none", "normal", "neutral", "ham"}

@@ -49,7 +49,9 @@ def cell_text(value: object, place: str, column: str) -> str:
     return str(value)
 
 
-def text_frame(names: Sequence[str], rows: Iterator[Sequence[str]], file_name: str) -> pd.DataFrame:
+def text_frame(
+    names: Sequence[str | int], rows: Iterator[Sequence[str]], file_name: str
+) -> pd.DataFrame:
     """A frame of dtype "str" in which blank cells are missing."""
     frames = []
     # Batches keep millions of small Python strings from being alive at once.
@@ -60,6 +62,10 @@ def text_frame(names: Sequence[str], rows: Iterator[Sequence[str]], file_name: s
         }
         frames.append(pd.DataFrame(columns, index=pd.RangeIndex(len(batch)), dtype="str"))
         del batch, columns
-    if not frames:
+    return require_rows(pd.concat(frames) if frames else pd.DataFrame(), file_name)
+
+
+def require_rows(table: pd.DataFrame, file_name: str) -> pd.DataFrame:
+    if not len(table):
         raise UserError(f"{file_name} has no rows of data. Check the path, or export it again.")
-    return pd.concat(frames, ignore_index=True)
+    return table.reset_index(drop=True)

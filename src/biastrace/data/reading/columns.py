@@ -4,7 +4,10 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import pandas as pd
+
 from biastrace.core.errors import UserError, listing, suggest
+from biastrace.data.reading.cells import UnreadableColumn
 
 _LONGEST_NAME_SHOWN = 60
 
@@ -29,27 +32,29 @@ class WantedColumns:
         present = set(map(name_key, header))
         return [name for name in self.required if name_key(name) not in present]
 
-    def find(self, header: Sequence[str], place: str, advice: str = "") -> dict[str, int]:
-        """The `positions` in a header that must have all required names."""
-        self.require(header, place, advice)
-        return self.positions(header, place)
-
-    def positions(self, header: Sequence[str], place: str) -> dict[str, int]:
+    def matches(self, header: Sequence[str]) -> dict[str, list[int]]:
         """Where each wanted name stands in `header`, for those that it has."""
-        positions = {}
-        for name in self.names:
-            matches = [index for index, cell in enumerate(header) if cell == name] or [
-                index for index, cell in enumerate(header) if name_key(cell) == name_key(name)
-            ]
-            if len(matches) > 1:
-                raise UserError(
-                    f"{place}: columns {matches[0] + 1} and {matches[1] + 1} "
-                    f"({listing(header[index] for index in matches[:2])}) both match {name!r}. "
-                    "Rename or remove one."
+        found = {
+            name: [index for index, cell in enumerate(header) if cell == name]
+            or [index for index, cell in enumerate(header) if name_key(cell) == name_key(name)]
+            for name in self.names
+        }
+        return {name: indices for name, indices in found.items() if indices}
+
+    def indices(self, header: Sequence[str]) -> dict[int, str]:
+        return {index: name for name, found in self.matches(header).items() for index in found}
+
+    def pick(self, header: Sequence[str], cells: pd.DataFrame, place: str) -> pd.DataFrame:
+        """From columns named by their `indices`. A name may repeat if its values do too."""
+        found = self.matches(header)
+        for name, (first, *others) in found.items():
+            if differing := [index for index in others if not cells[index].equals(cells[first])]:
+                raise UnreadableColumn(
+                    f"{place}: columns {first + 1} and {differing[0] + 1} both match {name!r}, "
+                    "and differ. Rename or remove one.",
+                    name,
                 )
-            if matches:
-                positions[name] = matches[0]
-        return positions
+        return pd.DataFrame({name: cells[found[name][0]] for name in found}, cells.index)
 
     def require(self, header: Sequence[str], place: str, advice: str = "") -> None:
         missing = self.missing_from(header)

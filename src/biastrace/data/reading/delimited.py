@@ -1,88 +1,92 @@
-"""Read CSV and TSV."""
+"""Read CSV and TSV with Arrow, which is told their layout."""
 
 import csv
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import chain, islice
+import re
+from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
-from biastrace.core import limits
-from biastrace.core.errors import UserError
-from biastrace.data.reading.cells import text_frame
+from biastrace.data.reading.cells import require_rows
 from biastrace.data.reading.columns import WantedColumns
-from biastrace.data.reading.header import (
-    ROWS_PREVIEWED,
-    Row,
-    header_advice,
-    is_blank,
-    numbered_columns,
-)
+from biastrace.data.reading.header import ROWS_PREVIEWED, header_advice, numbered_columns
 from biastrace.data.reading.layout import Layout, detect_layout
-from biastrace.data.reading.quoting import first_uneven_line, quotes_are_text
-from biastrace.data.reading.row_checks import QUOTE_REMEDY, check_lengths, check_quotes
+from biastrace.data.reading.quoting import ENCLOSED, quotes_are_text, require_closed_quotes
+from biastrace.data.reading.row_checks import check_rows
 from biastrace.data.reading.source import Source
 
 
 def read_delimited(text: Source, wanted: WantedColumns) -> pd.DataFrame:
-    with _opened(text, wanted) as (layout, rows):
-        _, header = next(rows, (0, []))
-        if not text.options.header:
-            rows = chain([(layout.first_line, header)], rows)
-            header = numbered_columns(len(header))
-        advice = header_advice(text.options.header)
-        if len(header) == 1:
-            advice = "If its columns are separated by another character, set `delimiter`."
-        positions = wanted.find(header, text.name, advice)
-        checked, indices = check_lengths(rows, header, layout), list(positions.values())
-        selected = ([cells[index] for index in indices] for _, cells in checked)
-        return text_frame(list(positions), selected, text.name)
+    layout = detect_layout(text, wanted)
+    cells, header = _table(layout)
+    advice = header_advice(text.options.header)
+    if len(header) == 1:
+        advice = "If its columns are separated by another character, set `delimiter`."
+    wanted.require(header, text.name, advice)
+    check_rows(cells, header, layout)
+    columns = {
+        index: cells[index].mask(_is_blank(cells[index])) for index in wanted.indices(header)
+    }
+    return require_rows(
+        wanted.pick(header, pd.DataFrame(columns, cells.index), text.name), text.name
+    )
 
 
 def first_delimited_rows(text: Source, wanted: WantedColumns) -> list[list[str]]:
-    """The first rows below any titles."""
-    with _opened(text, wanted) as (_, rows):
-        return [cells for _, cells in islice(rows, ROWS_PREVIEWED)]
+    """The first rows below any titles, with the header if there is one."""
+    cells, header = _table(detect_layout(text, wanted))
+    return [*[header] * text.options.header, *cells[:ROWS_PREVIEWED].fillna("").to_numpy().tolist()]
 
 
-@contextmanager
-def _opened(text: Source, wanted: WantedColumns) -> Iterator[tuple[Layout, Iterator[Row]]]:
-    # The csv module has one limit for the whole process.
-    previous = csv.field_size_limit(limits.MAX_FIELD_CHARACTERS)
-    try:
-        layout = detect_layout(text, wanted)
-        yield layout, check_quotes(_parse(layout), layout)
-    finally:
-        csv.field_size_limit(previous)
+def _table(layout: Layout) -> tuple[pd.DataFrame, list[str]]:
+    """The rows that are not blank, and the header. A short row ends in missing values."""
+    content, is_quoted = layout.content(), not quotes_are_text(layout)
+    if layout.has_space_after_delimiter:
+        pattern = rf"(?<![^\n ,;|])({ENCLOSED})|({re.escape(layout.delimiter)}) +"
+        content = re.sub(pattern.encode(), rb"\1\2", content)
+    if is_quoted:
+        require_closed_quotes(content, layout)
+    cells = _parsed(content, layout, is_quoted)
+    filled = np.logical_or.reduce([~_is_blank(cells[index]) for index in cells])
+    if not filled.all():
+        cells = cells[filled]
+    header = cells.iloc[0].dropna().tolist()
+    if layout.text.options.header:
+        return cells[1:], header
+    return cells, numbered_columns(len(header))
 
 
-def _parse(layout: Layout) -> Iterator[Row]:
-    reader = csv.reader(
-        layout.lines(),
-        delimiter=layout.delimiter,
-        quoting=csv.QUOTE_NONE if quotes_are_text(layout) else csv.QUOTE_MINIMAL,
-        skipinitialspace=layout.has_space_after_delimiter,
-        strict=True,
+def _parsed(content: bytes, layout: Layout, is_quoted: bool) -> pd.DataFrame:
+    """Its index counts the rows from 0, blank ones too."""
+    names, uneven = numbered_columns(layout.usual_length), dict[int, list[str]]()
+
+    def set_aside(row: Any) -> str:
+        quoting = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+        (fields,) = csv.reader([row.text], delimiter=layout.delimiter, quoting=quoting)
+        uneven[row.number - 1] = fields
+        return "skip"
+
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(content if content.endswith(b"\n") else content + b"\n"),
+        pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=2**26),
+        pyarrow.csv.ParseOptions(
+            delimiter=layout.delimiter,
+            quote_char='"' if is_quoted else False,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
     )
-    line = layout.first_line
-    try:
-        for cells in reader:
-            if not is_blank(cells):
-                yield line, cells
-            line = layout.first_line + reader.line_num
-    except csv.Error as error:
-        raise UserError(f"{layout.text.name}, line {line}: {_explain(error, layout)}") from error
+    cells = table.to_pandas().set_axis(range(len(names)), axis=1)
+    if not uneven:
+        return cells
+    cells.index = pd.RangeIndex(len(cells) + len(uneven)).difference(pd.Index(list(uneven)))
+    others = pd.DataFrame(list(uneven.values()), index=list(uneven), dtype="str")
+    return pd.concat([cells, others]).sort_index()
 
 
-def _explain(error: csv.Error, layout: Layout) -> str:
-    if "field limit" in str(error):
-        return (
-            f"a field is longer than {limits.MAX_FIELD_CHARACTERS:,} characters, which is the "
-            "limit. Shorten it, or close the quote that opens it."
-        )
-    explanation = f"a field starts with a quote but does not end with one. {QUOTE_REMEDY}"
-    if layout.delimiter == "\t" and (uneven_line := first_uneven_line(layout)):
-        explanation += (
-            f" If the file uses no quoting, correct the number of fields on line {uneven_line}."
-        )
-    return explanation
+def _is_blank(values: "pd.Series[str]") -> "pd.Series[bool]":
+    return values.isna() | values.eq("") | values.str.isspace()

@@ -1,19 +1,21 @@
-"""Read JSON Lines, a JSON list of records, and JSON in pandas' column orientation."""
+"""Read JSON Lines, and JSON that holds records or columns."""
 
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 import pandas as pd
 
 from biastrace.core.errors import UserError
+from biastrace.data.nested import unnested
 from biastrace.data.reading.cells import UnreadableColumn, cell_text, is_empty, text_frame
 from biastrace.data.reading.columns import WantedColumns, name_key
 from biastrace.data.reading.decoding import lines_of
 from biastrace.data.reading.source import Source
+from biastrace.settings.folders import SPLIT_NAMES
 
 # Narrow enough to leave out a headerless table whose first text starts with "[USER]".
 _JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*("[^"\n]*"\s*:|\})')
@@ -21,7 +23,7 @@ _LINE_WITH_BRACKET = re.compile(rb"^[ \t]*[\[{]", re.MULTILINE)
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 # Where a record stands, as a message would say it, and the record.
-_PlacedRecord = tuple[str, dict[str, object]]
+PlacedRecord = tuple[str, dict[str, object]]
 
 
 def is_json(text: Source) -> bool:
@@ -33,45 +35,44 @@ def is_json(text: Source) -> bool:
     return bool(_JSON_START.match(text.content))
 
 
-def read_json(text: Source, wanted: WantedColumns) -> pd.DataFrame:
+def read_records(
+    records: Iterable[PlacedRecord], wanted: WantedColumns, file_name: str
+) -> pd.DataFrame:
     all_keys: dict[str, None] = {}
     names = wanted.names
 
     def rows() -> Iterator[list[str]]:
         keys: list[str] = []
-        positions: dict[str, int] = {}
-        for place, record in _records(text):
+        for place, record in records:
             if list(record) != keys:
                 keys = list(record)
-                positions = wanted.positions(keys, place)
+                found = wanted.matches(keys)
                 all_keys.update(dict.fromkeys(keys))
             values = list(record.values())
             if not all(map(is_empty, values)):
-                yield [
-                    _text(values[positions[name]], place, name) if name in positions else ""
-                    for name in names
-                ]
+                yield [_text([values[at] for at in found.get(n, ())], place, n) for n in names]
 
-    frame = text_frame(names, rows(), text.name)
-    wanted.require(list(all_keys), text.name)
-    present = set(map(name_key, all_keys))
-    return frame[[name for name in names if name_key(name) in present]]
+    frame = text_frame(names, rows(), file_name)
+    wanted.require(list(all_keys), file_name)
+    return frame[list(wanted.matches(list(all_keys)))]
 
 
-def json_keys(text: Source) -> list[str]:
-    """The keys of all records, each in its first spelling."""
-    keys = dict.fromkeys(key for _, record in _records(text) for key in record)
+def record_keys(records: Iterable[PlacedRecord]) -> list[str]:
+    """Each in its first spelling."""
+    keys = dict.fromkeys(key for _, record in records for key in record)
     return list({name_key(key): key for key in reversed(keys)}.values())[::-1]
 
 
-def _placed(record: object, place: str) -> _PlacedRecord:
+def _placed(record: object, place: str) -> PlacedRecord:
     if not isinstance(record, dict):
         raise UserError(f'{place} is not a record. Write each row as {{"column": value, ...}}.')
-    return place, record
+    return place, unnested(record)
 
 
-def _text(value: object, place: str, column: str) -> str:
-    text = cell_text(value, place, column)
+def _text(values: list[object], place: str, column: str) -> str:
+    text, *others = {cell_text(value, place, column) for value in values} or {""}
+    if others:
+        raise UnreadableColumn(f"{place}: two keys match {column!r}. Rename or remove one.", column)
     if not text.isascii() and (half := _HALF_CHARACTER.search(text)):
         raise UnreadableColumn(
             f"{place}: column {column!r} has half of a character ({half[0]!a}), as when a text "
@@ -81,7 +82,7 @@ def _text(value: object, place: str, column: str) -> str:
     return text
 
 
-def _records(text: Source) -> Iterator[_PlacedRecord]:
+def json_records(text: Source) -> Iterator[PlacedRecord]:
     if _is_json_lines(text):
         for number, line in enumerate(lines_of(text), 1):
             if line.strip():
@@ -106,11 +107,20 @@ def _is_json_lines(text: Source) -> bool:
 
 
 def _object_as_records(document: dict[str, Any], file_name: str) -> Iterator[dict[str, Any]]:
-    """Columns as {row id: value} or as lists; any other object is JSON Lines with one line."""
+    """Records by id, columns as {id: value} or lists, or ids by split. Else it is one record."""
     columns = document.values()
     if all(isinstance(column, dict) for column in columns):
-        for row_id in dict.fromkeys(row_id for column in columns for row_id in column):
-            yield {name: column.get(row_id) for name, column in document.items()}
+        inner = dict.fromkeys(key for column in columns for key in column)
+        are_ids = len(document) > len(inner) or all(map(str.isdecimal, document))
+        if are_ids and not all(map(str.isdecimal, inner)):
+            yield from ({"id": row_id, **record} for row_id, record in document.items())
+        else:
+            yield from ({name: one.get(key) for name, one in document.items()} for key in inner)
+    elif document.keys() <= SPLIT_NAMES.keys() and all(isinstance(ids, list) for ids in columns):
+        for split, rows in document.items():
+            yield from (
+                (row if isinstance(row, dict) else {"id": row}) | {"split": split} for row in rows
+            )
     elif all(isinstance(column, list) for column in columns):
         if len(set(map(len, columns))) > 1:
             lengths = ", ".join(f"{name!r} has {len(column)}" for name, column in document.items())

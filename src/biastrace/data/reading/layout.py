@@ -9,12 +9,14 @@ from itertools import islice
 from operator import attrgetter
 
 from biastrace.core.errors import UserError
-from biastrace.core.limits import MAX_TITLE_ROWS
+from biastrace.core.limits import MAX_FIELD_CHARACTERS, MAX_TITLE_ROWS
 from biastrace.data.reading.columns import WantedColumns
 from biastrace.data.reading.decoding import lines_of
 from biastrace.data.reading.header import Row, find_header, is_blank
 from biastrace.data.reading.source import Source
 
+# It is one limit for the whole process, and by default too low for a long text.
+csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
 _DELIMITERS = "\t,;"
 _EXCEL_SEPARATOR_LINE = re.compile(rb'"?sep=([^\n"])"?[,;\t]*\n', re.IGNORECASE)
 
@@ -27,6 +29,7 @@ class Layout:
     delimiter: str
     first_line: int  # Of the header, or of the first row if there is no header.
     first_cells: list[str]
+    usual_length: int
     names_found: int
     even_share: float  # Of rows with the usual number of fields; 0 if that number is one.
 
@@ -38,6 +41,10 @@ class Layout:
 
     def lines(self) -> Iterator[str]:
         return islice(lines_of(self.text), self.first_line - 1, None)
+
+    def content(self) -> bytes:
+        titles = islice(lines_of(self.text), self.first_line - 1)
+        return self.text.content[len("".join(titles).encode()) :]
 
 
 def detect_layout(text: Source, wanted: WantedColumns) -> Layout:
@@ -96,8 +103,7 @@ def _first_rows(text: Source, delimiter: str, quoted: bool, *, skip: int) -> lis
             if len(rows) > MAX_TITLE_ROWS:
                 break
             line = skip + reader.line_num + 1
-    except csv.Error:
-        # An overlong field. Reading the table reports it, if this delimiter is chosen.
+    except csv.Error:  # An overlong field, which reading the table reports.
         return rows or [(line, [""])]
     return rows
 
@@ -114,4 +120,4 @@ def _layout(text: Source, delimiter: str, rows: list[Row], wanted: WantedColumns
     usual_length, count = lengths.most_common(1)[0]
     is_split = usual_length > 1 or (names_found > 0 and len(first_cells) > 1)
     even_share = count / lengths.total() if is_split else 0
-    return Layout(text, delimiter, first_line, first_cells, names_found, even_share)
+    return Layout(text, delimiter, first_line, first_cells, usual_length, names_found, even_share)

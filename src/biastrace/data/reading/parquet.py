@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any
 
 import pandas as pd
@@ -10,8 +11,11 @@ import pyarrow.parquet as pq
 
 from biastrace.core.errors import UserError
 from biastrace.core.limits import check_unpacked_size
+from biastrace.data.nested import unnested
 from biastrace.data.reading.cells import cell_text, is_empty, text_frame
-from biastrace.data.reading.columns import WantedColumns
+from biastrace.data.reading.columns import WantedColumns, name_key
+from biastrace.data.reading.header import ROWS_PREVIEWED
+from biastrace.data.reading.json_records import PlacedRecord, read_records, record_keys
 from biastrace.data.reading.source import Source
 
 _PANDAS_INDEX_PREFIX = "__index_level_"
@@ -24,7 +28,7 @@ def is_parquet(source: Source) -> bool:
 
 def parquet_names(source: Source) -> list[str]:
     with _opened(source) as file:
-        names: list[str] = file.schema_arrow.names
+        names = record_keys(islice(_records(file, source), ROWS_PREVIEWED))
     return [name for name in names if not name.startswith(_PANDAS_INDEX_PREFIX)]
 
 
@@ -32,8 +36,18 @@ def read_parquet(source: Source, wanted: WantedColumns) -> pd.DataFrame:
     with _opened(source) as file:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         check_unpacked_size(sum(group.total_byte_size for group in groups), source.name)
-        positions = wanted.find(file.schema_arrow.names, source.name)
-        return text_frame(list(positions), _rows(file, positions, source.name), source.name)
+        roots = {name_key(name).partition(".")[0] for name in wanted.names}
+        if any(pa.types.is_nested(f.type) and name_key(f.name) in roots for f in file.schema_arrow):
+            return read_records(_records(file, source), wanted, source.name)
+        wanted.require(header := file.schema_arrow.names, source.name)
+        names = wanted.indices(header)
+        cells = text_frame(list(names), _rows(file, names, source.name), source.name)
+        return wanted.pick(header, cells, source.name)
+
+
+def _records(file: Any, source: Source) -> Iterator[PlacedRecord]:
+    batches = file.iter_batches(ROWS_PREVIEWED)
+    return ((source.name, unnested(row)) for batch in batches for row in batch.to_pylist())
 
 
 @contextmanager
@@ -46,11 +60,11 @@ def _opened(source: Source) -> Iterator[Any]:
         ) from error
 
 
-def _rows(file: Any, positions: dict[str, int], file_name: str) -> Iterator[list[str]]:
+def _rows(file: Any, names: dict[int, str], file_name: str) -> Iterator[list[str]]:
     for batch in file.iter_batches():
         columns = [
             [cell_text(value, file_name, name) for value in _values(batch.column(position))]
-            for name, position in positions.items()
+            for position, name in names.items()
         ]
         for index in range(batch.num_rows):
             row = [column[index] for column in columns]

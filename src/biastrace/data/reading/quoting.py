@@ -9,13 +9,30 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from biastrace.core.errors import UserError
+from biastrace.data.reading.decoding import line_at
 from biastrace.data.reading.header import Row, is_blank
 from biastrace.data.reading.layout import Layout
-from biastrace.data.reading.row_checks import VALUES_REMEMBERED, look_like_rows
+from biastrace.data.reading.row_checks import QUOTE_REMEDY, VALUES_REMEMBERED, look_like_rows
 
 _QUOTE_OPENING_FIELD = re.compile(rb'"(?<![^\t\n]")')
-_ENCLOSED = re.compile(r'"(?:[^"]++|"")*+"')
-_WELL_QUOTED = re.compile(rf'(?:(?:{_ENCLOSED.pattern}|[^"\t\n]*+)(?:[\t\n]|\Z))*+'.encode())
+ENCLOSED = r'"(?:[^"]++|"")*+"'
+_ENCLOSED = re.compile(ENCLOSED)
+_WELL_QUOTED = re.compile(rf'(?:(?:{ENCLOSED}|[^"\t\n]*+)(?:[\t\n]|\Z))*+'.encode())
+
+
+def require_closed_quotes(content: bytes, layout: Layout) -> None:
+    """Arrow would drop such quotes, or take the rest of the file for one text."""
+    ends = re.escape(layout.delimiter) + r"\n"
+    sound = re.match(rf'(?:[^"]++|(?<=[^{ends}])"|{ENCLOSED}(?![^{ends}]))*+'.encode(), content)
+    if sound and sound.end() < len(content):
+        line = layout.first_line - 1 + line_at(content, sound.end())
+        uneven = layout.delimiter == "\t" and _first_uneven_line(layout)
+        raise UserError(
+            f"{layout.text.name}, line {line}: a field starts with a quote but does not end with "
+            f"one. {QUOTE_REMEDY}"
+            + f" If the file uses no quoting, correct the fields on line {uneven}."
+            * bool(uneven)
+        )
 
 
 def quotes_are_text(layout: Layout) -> bool:
@@ -24,7 +41,7 @@ def quotes_are_text(layout: Layout) -> bool:
         return False
     if layout.text.options.header and next(layout.lines()).startswith('"'):
         return False
-    if first_uneven_line(layout):
+    if _first_uneven_line(layout):
         return False
 
     columns: defaultdict[int, Counter[str]] = defaultdict(Counter)
@@ -41,17 +58,17 @@ def quotes_are_text(layout: Layout) -> bool:
         # Excel encloses the fields of a TSV that contain a comma, and no others.
         follows_commas = not (found["bare comma"] or found["enclosed"])
         return not (found["escaped"] or follows_commas)
-    table = "".join(layout.lines()).encode() if layout.first_line > 1 else layout.text.content
-    if not _WELL_QUOTED.fullmatch(table):
+    if not _WELL_QUOTED.fullmatch(layout.content()):
         return found["stray"] >= found["escaped"]
     # The stray quotes pair up, so they may also be enclosing texts with line breaks.
-    if len(layout.first_cells) == 1:
+    lines = (line.encode() for line in layout.lines())
+    if len(layout.first_cells) == 1 or all(map(_WELL_QUOTED.fullmatch, lines)):
         return False
     _require_whole_rows(layout)
     return True
 
 
-def first_uneven_line(layout: Layout) -> int | None:
+def _first_uneven_line(layout: Layout) -> int | None:
     """The first line of a TSV that is not a whole row when quotes are taken as text."""
     width = len(layout.first_cells)
     named_width = max((n for n, cell in enumerate(layout.first_cells, 1) if cell), default=0)

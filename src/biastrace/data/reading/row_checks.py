@@ -1,10 +1,12 @@
 """Catch rows of a text table that parse without an error but are not what the file meant."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
+import pandas as pd
+
+from biastrace.core import limits
 from biastrace.core.errors import UserError
-from biastrace.data.reading.header import Row, is_blank, refuse_repeated_header
+from biastrace.data.reading.header import refuse_repeated_header
 from biastrace.data.reading.layout import Layout
 
 QUOTE_REMEDY = 'Enclose the whole text in double quotes and write each quote inside it as "".'
@@ -13,61 +15,60 @@ QUOTE_REMEDY = 'Enclose the whole text in double quotes and write each quote ins
 VALUES_REMEMBERED = 1000
 
 
-def check_lengths(rows: Iterable[Row], header: list[str], layout: Layout) -> Iterator[Row]:
+def check_rows(cells: pd.DataFrame, header: list[str], layout: Layout) -> None:
+    """`cells` are indexed by their row's number below the titles, and missing where it is short."""
+    breaks = sum(cells[index].str.count("\n").fillna(0) for index in cells)
+    lines = (breaks.cumsum() - breaks + cells.index + layout.first_line).astype(int)
+    _check_quotes(cells, breaks > 0, lines, layout)
+    _check_lengths(cells, header, lines, layout)
+    if (repeats := cells[list(range(len(header)))].eq(header).all(axis=1)).any():
+        refuse_repeated_header(header, f"{layout.text.name}, line {lines[repeats].iloc[0]}")
+    for index in cells:
+        if (too_long := cells[index].str.len() > limits.MAX_FIELD_CHARACTERS).any():
+            raise UserError(
+                f"{layout.text.name}, line {lines[too_long].iloc[0]}: a field is longer than "
+                f"{limits.MAX_FIELD_CHARACTERS:,} characters, which is the limit. Shorten it."
+            )
+
+
+def _check_lengths(
+    cells: pd.DataFrame, header: list[str], lines: "pd.Series[int]", layout: Layout
+) -> None:
     """Lets trailing delimiters pass, but no row whose values may have moved to another column."""
     named = max((n for n, name in enumerate(header, 1) if name.strip()), default=1)
-    counts: Counter[int] = Counter()
-    # For each length of row: the values in the last named column, and their first lines.
-    last_values: defaultdict[int, dict[str, int]] = defaultdict(dict)
-    for line, cells in rows:
-        if cells == header:
-            refuse_repeated_header(header, f"{layout.text.name}, line {line}")
-        length = len(cells)
-        if length != len(header) and (length < named or not is_blank(cells[named:])):
-            raise _wrong_length(layout, line, length, len(header))
-        counts[length] += 1
-        if len(last_values[length]) < VALUES_REMEMBERED:
-            last_values[length].setdefault(cells[named - 1], line)
-        yield line, cells
-
-    # An extra empty field is a trailing delimiter, or an empty last cell that was pushed on.
-    # The row passes if its last named column holds a value that the usual rows have there too.
-    usual = max(counts, key=lambda length: (counts[length], -length), default=0)
-    for length in counts.keys() - {usual}:
-        is_exact = length == len(header) == named
-        for value, line in last_values[length].items():
-            if not is_exact and value not in last_values[usual]:
-                raise _wrong_length(layout, line, length, usual)
-
-
-def _wrong_length(layout: Layout, line: int, length: int, expected: int) -> UserError:
-    if length > expected:
-        remedy = f"Put double quotes around a text that contains {layout.delimiter!r}."
-    else:
+    lengths, expected = cells.notna().sum(axis=1), len(header)
+    spilled = cells.iloc[:, named:].fillna("").apply(lambda one: one.str.strip() != "").any(axis=1)
+    wrong = (lengths != expected) & ((lengths < named) | spilled)
+    if lengths.nunique() > 1 and not wrong.any():
+        # An extra empty field is a trailing delimiter, or an empty last cell that was pushed on.
+        # The row passes if its last named column holds a value that the usual rows have there too.
+        expected, last = int(lengths.mode().min()), cells[named - 1]
+        wrong = ~last.isin(last[lengths == expected]) & (
+            (lengths != named) | (len(header) != named)
+        )
+    if wrong.any():
+        length = lengths[wrong].iloc[0]
         remedy = "Add the missing fields, or put double quotes around a text with line breaks."
-    return UserError(
-        f"{layout.text.name}, line {line}: expected {expected} fields but found {length}. {remedy}"
-    )
+        if length > expected:
+            remedy = f"Put double quotes around a text that contains {layout.delimiter!r}."
+        raise UserError(
+            f"{layout.text.name}, line {lines[wrong].iloc[0]}: expected {expected} fields but "
+            f"found {length}. {remedy}"
+        )
 
 
-def check_quotes(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
+def _check_quotes(
+    cells: pd.DataFrame, has_breaks: "pd.Series[bool]", lines: "pd.Series[int]", layout: Layout
+) -> None:
     """Finds two stray quotes that pair up, so that the rows between them read as one text."""
-    plain_rows: list[list[str]] = []
-    suspects: dict[int, list[list[str]]] = {}
-    for line, cells in rows:
-        joined = layout.delimiter.join(cells)
-        if "\n" in joined:
-            inner = [text.split(layout.delimiter) for text in joined.split("\n") if text]
-            if len(inner) > 1 and all(len(row) == len(cells) for row in inner):
-                suspects[line] = inner
-        elif len(plain_rows) < VALUES_REMEMBERED:
-            plain_rows.append(cells)
-        yield line, cells
-
-    width = len(layout.first_cells)
-    known = [set(column) - {""} for column in zip(*plain_rows, strict=False)] or [set()] * width
-    for line, inner in suspects.items():
-        if width > 1 and look_like_rows(inner, known):
+    plain = cells.loc[cells.index[~has_breaks][:VALUES_REMEMBERED]]
+    known = [set(plain[index].dropna()) - {""} for index in plain]
+    for line, row in zip(lines[has_breaks], cells[has_breaks].to_numpy(), strict=True):
+        fields = row[pd.notna(row)]
+        texts = layout.delimiter.join(fields).split("\n")
+        inner = [text.split(layout.delimiter) for text in texts if text]
+        are_whole = len(inner) > 1 and all(len(one) == len(fields) > 1 for one in inner)
+        if are_whole and look_like_rows(inner, known):
             raise UserError(
                 f"{layout.text.name}, line {line}: a quote opens a text that runs over what "
                 f"look like {len(inner)} rows. {QUOTE_REMEDY} If it is one text, save the "

@@ -13,13 +13,11 @@ from biastrace.data.reading.columns import WantedColumns, name_key
 from biastrace.data.reading.decoding import as_utf8
 from biastrace.data.reading.delimited import first_delimited_rows, read_delimited
 from biastrace.data.reading.header import is_data, numbered_columns
-from biastrace.data.reading.json_records import is_json, json_keys, read_json
+from biastrace.data.reading.json_records import is_json, json_records, read_records, record_keys
 from biastrace.data.reading.options import DETECT_ALL, ReadOptions
 from biastrace.data.reading.parquet import is_parquet, parquet_names, read_parquet
 from biastrace.data.reading.source import Source, is_workbook, load_source
 from biastrace.data.reading.workbook import first_sheet_rows, read_workbook
-
-_ROWS_PREVIEWED = 1000
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ def survey_table(
     if is_workbook(source):
         rows = first_sheet_rows(source, likely)
     elif is_json(text := as_utf8(source)):
-        return _read_all(source, json_keys(text))
+        return _read_all(source, record_keys(json_records(text)))
     else:
         rows = first_delimited_rows(text, likely)
     header, *below = rows or [[]]
@@ -69,8 +67,8 @@ def survey_table(
 
 
 def _read_all(source: Source, header: Sequence[str]) -> Survey:
-    counts = Counter(map(name_key, header))
-    names = [name.strip() for name in header if name.strip()]
+    names = list(dict.fromkeys(name.strip() for name in header if name.strip()))
+    counts = Counter(map(name_key, names))
     unreadable = {
         name: f"{source.name} has several columns named {name!r}. Rename or remove all but one."
         for name in names
@@ -96,7 +94,7 @@ def _read(source: Source, wanted: WantedColumns) -> pd.DataFrame:
         return read_parquet(source, wanted)
     if is_json(text := as_utf8(source)):
         _require_header(source, "JSON")
-        return read_json(text, wanted)
+        return read_records(json_records(text), wanted, text.name)
     return read_delimited(text, wanted)
 
 

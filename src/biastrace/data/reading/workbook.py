@@ -38,9 +38,10 @@ def read_workbook(source: Source, wanted: WantedColumns) -> pd.DataFrame:
         header_row, header = _header(sheet, source, wanted)
         if not header:
             raise UserError(f"{place} is empty. Set `sheet` to the one with the data.")
-        positions = wanted.find(header, place, header_advice(source.options.header))
-        rows = _rows(source, sheet, (header_row, header), positions, place)
-        return text_frame(list(positions), rows, source.name)
+        wanted.require(header, place, header_advice(source.options.header))
+        names = wanted.indices(header)
+        rows = _rows(source, sheet, (header_row, header), names, place)
+        return wanted.pick(header, text_frame(list(names), rows, source.name), place)
 
 
 def sheet_names(source: Source) -> list[str]:
@@ -151,7 +152,7 @@ def _padded(texts: list[str], width: int) -> list[str]:
 
 
 def _rows(
-    source: Source, sheet: Any, header_row: Row, positions: dict[str, int], place: str
+    source: Source, sheet: Any, header_row: Row, names: dict[int, str], place: str
 ) -> Iterator[list[str]]:
     header_number, header = header_row
     valueless: dict[str, str] = {}  # From a cell's place to its column.
@@ -161,7 +162,7 @@ def _rows(
         texts = _padded(_texts(cells), len(header))
         if texts == header:
             refuse_repeated_header(header, f"{place}, row {number}")
-        for name, index in positions.items():
+        for index, name in names.items():
             cell: Any = cells[index] if index < len(cells) else EMPTY_CELL
             if cell.data_type == "e":
                 raise UnreadableColumn(
@@ -171,7 +172,7 @@ def _rows(
                 )
             if cell is not EMPTY_CELL and cell.value is None and cell.data_type == "n":
                 valueless[cell.coordinate] = name
-        yield [texts[index] for index in positions.values()]
+        yield [texts[index] for index in names]
     if valueless:
         _refuse_uncalculated_formulas(source, sheet.title, valueless, place)
 

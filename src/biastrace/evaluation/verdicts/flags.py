@@ -101,6 +101,8 @@ def flag_clause(flag: Flag) -> str:
         what = "is tested on too little to be told from guessing" + f" on {flag.set}" * (
             not on_test
         )
+    if flag.flag == LEARNED_NOTHING and on_test and flag.high < 0.75 * flag.chance:
+        what = "does so much worse than guessing that its classes are probably mismatched"
     if flag.flag == SOME_LEARNED_NOTHING:
         what = "may have learned nothing" if on_test else f"may be guessing on {flag.set}"
         what += f" in {flag.failed_seeds} of {flag.seeds} seeds"
