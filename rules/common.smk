@@ -16,6 +16,7 @@ from biastrace.study.loading import parse_study, read_study_file
 from biastrace.workflow import slurm
 from biastrace.workflow.history import remember_start
 from biastrace.workflow.preflight import failure_messages, preflight, remove_outdated_summaries
+from biastrace.workflow.progress import CURRENT
 from biastrace.workflow.schedule import Schedule, plan_variable
 from biastrace.workflow.shipped import DEFAULT_STUDY
 from biastrace.workflow.warm_start import FOLDER_VARIABLE, allow_warm_starts
@@ -28,7 +29,8 @@ def one_message():
     try:
         yield
     except (UserError, OSError) as error:
-        sys.exit(f"{ERROR_PREFIX}{error}")
+        CURRENT.errors.append(f"{ERROR_PREFIX}{error}")
+        sys.exit(CURRENT.errors[-1])
 
 
 def as_written(given, loose, strict):
@@ -91,7 +93,7 @@ envvars:
     PLAN_VARIABLE,
 
 
-plan = schedule.plan
+CURRENT.schedule, plan = schedule, schedule.plan
 ROOT = str(plan.root)
 PENDING = [task for task in schedule.tasks.values() if task.name in schedule.pending]
 FOLDER_LOCK = FileLock(plan.root / ".lock")
@@ -114,6 +116,7 @@ def start():
         remove(earlier)
     slurm.mend_commands(schedule.flags / "bin")
     allow_warm_starts()
+    CURRENT.started = time.time()
 
 
 def finish():
@@ -124,10 +127,11 @@ def finish():
 
 def announce_report():
     if (plan.root / "report.html").exists():
-        print(f"biastrace: the report is {ROOT}/report.html", file=sys.stderr)
+        print(f"The report is {ROOT}/report.html", file=sys.stderr)
 
 
 def repeat_errors():
     logs = [f"{ROOT}/logs/{name}.log" for name in schedule.tasks]
     for message in failure_messages(logs, STARTED):
+        CURRENT.errors.append(message)
         print(message, file=sys.stderr)

@@ -15,6 +15,7 @@ def main(job: Job) -> None:
         tables=read_tables(job.inputs.all("tables")),
         figures=job.inputs["figures"],
         provenance=job.inputs.all("provenance"),
+        predictions=job.inputs.all("predictions"),
         skipped=job.settings["skipped"] or (),
     )
     write_json(settings_as_text(study), job.outputs["study"])

@@ -1,6 +1,7 @@
-"""Audit, trace or repair a model, or score its predictions. Each has its page in docs/."""
+"""Audit, trace or repair a model, score its predictions, or open a study."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -17,6 +18,8 @@ from biastrace.evaluation.outside_rows import Predictions, Request
 from biastrace.evaluation.repeats import ID_NAMES, TEXT_NAMES
 from biastrace.report.audit.result import ModelAudit
 from biastrace.report.repair.result import ModelRepair
+from biastrace.report.scored import ScoredPredictions
+from biastrace.report.study_results import StudyResults
 from biastrace.report.trace.result import ModelTrace
 
 __all__ = [
@@ -24,8 +27,11 @@ __all__ = [
     "ModelAudit",
     "ModelRepair",
     "ModelTrace",
+    "ScoredPredictions",
+    "StudyResults",
     "UserError",
     "audit",
+    "load",
     "repair",
     "score",
     "trace",
@@ -49,7 +55,7 @@ def score(
     identity: Any = None,
     bands: Mapping[str, Sequence[float]] | Sequence[float] | None = None,
     rename: Mapping[Any, Any] | None = None,
-) -> Audit:
+) -> ScoredPredictions:
     """Accuracy, gaps between groups and term AUCs, with intervals and a verdict.
 
     `label`, `predicted`, `group`, `scores`, `text`, `cluster` and `baseline` are each the name of a
@@ -100,7 +106,12 @@ def score(
         bands=bands if isinstance(bands, Mapping) else {"": bands} if bands else {},
         rename={str(old): str(new) for old, new in (rename or {}).items()},
     )
-    return audit_predictions(predictions, asked)
+    return ScoredPredictions(**vars(audit_predictions(predictions, asked)))
+
+
+def load(folder: str | Path) -> StudyResults:
+    """A study's results folder, with its `tables`, `verdicts` and `recommendation`."""
+    return StudyResults(folder)
 
 
 def _linking_columns(data: Any, rows: int, used: set[str]) -> dict[str, "pd.Series[str]"]:

@@ -1,7 +1,9 @@
 """The `biastrace` command. Each subcommand imports what it needs, to start quickly."""
 
+import importlib.metadata
 import io
 import json
+import logging
 import shutil
 import sys
 from pathlib import Path
@@ -10,11 +12,20 @@ from typing import Annotated
 import typer
 
 from biastrace.commands.audit.command import audit
-from biastrace.commands.options import Delimiter, Encoding, Member, Model, Sheet, option
+from biastrace.commands.options import (
+    AsJson,
+    Delimiter,
+    Encoding,
+    Header,
+    Member,
+    Model,
+    Sheet,
+    option,
+)
 from biastrace.commands.repair.command import repair
 from biastrace.commands.run import find_study, run_study
 from biastrace.commands.trace.command import trace
-from biastrace.core.errors import ERROR_PREFIX, UserError
+from biastrace.core.errors import ERROR_PREFIX, NOTE_PREFIX, UserError
 from biastrace.core.gate import EXIT_CODES
 from biastrace.workflow.shipped import SITE_PROFILE, SLURM_PROFILE
 
@@ -25,6 +36,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"biastrace {importlib.metadata.version('biastrace')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
+
 app.command()(audit)
 app.command()(trace)
 app.command()(repair)
@@ -35,8 +63,11 @@ app.command()(repair)
     options_metavar="[STUDY] [SNAKEMAKE OPTIONS]",
 )
 def run(context: typer.Context) -> None:
-    """Run a study: a file, a shipped study's name, or else the default study."""
-    run_study(context.args)
+    """Run a study: a file, a shipped study's name, or else the default study.
+
+    --verbose shows Snakemake's log, which otherwise goes to a file.
+    """
+    raise typer.Exit(run_study(context.args))
 
 
 @app.command()
@@ -146,8 +177,9 @@ def score(
         float | None,
         option("Exit with 3 if the gap in recall is above it, or 4 if undecided.", "NUMBER"),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    header: Annotated[bool, typer.Option(help="Without one, the columns are 1, 2, ...")] = True,
+    out: Annotated[Path | None, option("Write a page and tables here.", "FOLDER")] = None,
+    as_json: AsJson = False,
+    header: Header = True,
     delimiter: Delimiter = None,
     encoding: Encoding = None,
     member: Member = None,
@@ -160,7 +192,7 @@ def score(
     from biastrace.commands.score import parse_bands, parse_renames, score_file
     from biastrace.data.reading.options import ReadOptions
     from biastrace.evaluation.outside_rows import Request
-    from biastrace.report.summary import terminal_lines
+    from biastrace.report.scored import ScoredPredictions
 
     columns = {"label": label, "predicted": predicted, "scores": score, "text": text}
     audit = score_file(
@@ -178,7 +210,10 @@ def score(
         ),
         options=ReadOptions(member, header, delimiter, encoding, sheet),
     )
-    print(json.dumps(audit.as_dict(), indent=2) if as_json else "\n".join(terminal_lines(audit)))
+    found = ScoredPredictions(**vars(audit))
+    print(json.dumps(found.as_dict(), indent=2) if as_json else repr(found))
+    if out is not None:
+        typer.echo(f"Wrote {found.save(out)}, and the tables beside it.", err=True)
     raise typer.Exit(EXIT_CODES[audit.gate])
 
 
@@ -222,6 +257,9 @@ def profile() -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Class names can be in any script.
+    notes = logging.StreamHandler()
+    notes.setFormatter(logging.Formatter(f"{NOTE_PREFIX}%(message)s"))
+    logging.getLogger("biastrace").addHandler(notes)
     try:
         app()
     except UserError as error:

@@ -51,7 +51,9 @@ def test_dropped_rows_are_counted_and_ids_keep_their_place():
 
 
 def test_spellings_merge_and_group_columns_intersect():
-    path = write(label=["a", "B", "a", "b ", "A", "B"], sex=["f", "m", "F", "", "m"], age=["1", "2"])
+    path = write(
+        label=["a", "B", "a", "b ", "A", "B"], sex=["f", "m", "F", "", "m"], age=["1", "2"]
+    )
     table = load(path=path, group=["sex", "age"]).table
     assert table["label"][:6].tolist() == ["a", "B"] * 3
     assert table["group"][:4].fillna("none").tolist() == ["F & 1", "m & 2", "F & 1", "none"]

@@ -61,7 +61,7 @@ def _require_numbered(values: np.ndarray, labels: "pd.Series[str] | None", remed
 
 def _from_pipeline(outputs: np.ndarray, positive: str, number: str) -> np.ndarray:
     table = pd.DataFrame(list(outputs)).drop(columns=["", ".label", ".score"], errors="ignore")
-    names = {match_key(name[1:]): name for name in table}
+    names = {match_key(name[1:]): name for name in table.columns}
     name = names.get(match_key(positive), names.get(f"label_{number}"))
     if name is None:
         raise UserError(f"positive: the outputs have no class {positive!r}, but {listing(names)}.")

@@ -1,7 +1,9 @@
 """`biastrace run`: from a study and options to Snakemake's command line."""
 
 import os
+import runpy
 import sys
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -11,16 +13,33 @@ from biastrace.workflow.resources import local_gpu_count
 from biastrace.workflow.shipped import SITE_PROFILE, SLURM_PROFILE, SNAKEFILE, shipped_studies
 
 
-def run_study(arguments: list[str]) -> None:
+def run_study(arguments: list[str]) -> int:
+    """Gives the exit status. A second --verbose is Snakemake's own."""
+    from biastrace.commands.watching import watch
     from biastrace.study.loading import read_study_file
 
+    if verbose := "--verbose" in arguments:
+        arguments.remove("--verbose")
     name, options = split_study(arguments)
     study = find_study(name)
     read_study_file(study)
-    options = snakemake_arguments(study, options)
     # Within a job of another study, this is no job of that study.
-    env = {key: value for key, value in os.environ.items() if not key.startswith("BIASTRACE_PLAN_")}
-    os.execve(sys.executable, [sys.executable, "-m", "snakemake", *options], env)
+    for key in [key for key in os.environ if key.startswith("BIASTRACE_PLAN_")]:
+        del os.environ[key]
+    return watch(partial(_snakemake, snakemake_arguments(study, options)), verbose=verbose)
+
+
+def _snakemake(options: list[str]) -> int:
+    """In this process, so that signals reach it as they would reach `snakemake` itself."""
+    sys.argv[1:] = options
+    try:
+        runpy.run_module("snakemake", run_name="__main__", alter_sys=True)
+    except SystemExit as end:
+        if isinstance(end.code, str):
+            print(end.code, file=sys.stderr)
+            return 1
+        return end.code or 0
+    return 0
 
 
 def find_study(name: str) -> Path:

@@ -4,7 +4,8 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-ERROR_PREFIX = "biastrace: error: "
+NOTE_PREFIX = "biastrace: "
+ERROR_PREFIX = f"{NOTE_PREFIX}error: "
 
 
 class UserError(Exception):

@@ -26,7 +26,9 @@ def distinct_numbers(values: "pd.Series[str]") -> "pd.Series[float] | None":
 def are_shares(values: "pd.Series[str]") -> bool:
     """As of the raters who said yes. The three values 0, 0.5 and 1 may well be classes."""
     numbers = distinct_numbers(values)
-    return numbers is not None and len(numbers) >= _FEWEST_SHARES and numbers.between(0, 1).all()
+    if numbers is None:
+        return False
+    return len(numbers) >= _FEWEST_SHARES and bool(numbers.between(0, 1).all())
 
 
 def are_measurements(values: "pd.Series[str]") -> bool:

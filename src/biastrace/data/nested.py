@@ -42,7 +42,7 @@ def _fields(name: str, value: Any) -> dict[str, Any]:
         return {}
     if all(one.keys() == {"label", "score"} and one["score"] is not None for one in value):
         best = max(value, key=lambda one: one["score"])
-        return {str(one["label"]): one["score"] for one in value} | best
+        return {**{str(one["label"]): one["score"] for one in value}, **best}
     keys = dict.fromkeys(key for one in value for key in one)
     return {key: _majority([one.get(key) for one in value]) for key in keys}
 

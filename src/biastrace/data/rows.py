@@ -86,7 +86,7 @@ def load_rows(data: Data, downloads: Path, needed: Mapping[str, str] = _FOR_TRAI
 
 def _lacks_test_labels(rows: pd.DataFrame, given_splits: "pd.Series[str]") -> bool:
     labelled = set(rows["split"].unique())
-    return given_splits.eq("test").any() and "test" not in labelled and "validation" in labelled
+    return "test" not in labelled and "validation" in labelled and "test" in set(given_splits)
 
 
 def usable_rows(

@@ -54,6 +54,8 @@ class Audit:
     """With a limit: the bounds, whom they cover, and a `sentence`."""
     identities: dict[str, "Audit"] = field(default_factory=dict)
     """For each identity, the audit of its members against the other rows."""
+    texts: pd.DataFrame | None = None
+    """The errors' `text, label, group, predicted`, if texts were given."""
 
     def as_dict(self) -> dict[str, Any]:
         """For JSON: None in place of NaN."""

@@ -174,6 +174,9 @@ def _labelled(
         found = replace(found, metrics=found.metrics | aucs.metrics, intervals=intervals)
     if terms and found.metrics["auc_subgroup"] < 0.4:
         notes.append(f"The AUCs are far below 0.5. Are the scores really higher for {positive}?")
+    if given.text is not None and "predicted" in rows:
+        errors = rows.loc[rows["label"] != rows["predicted"], ["label", "group", "predicted"]]
+        found = replace(found, texts=errors.assign(text=given.text).dropna())
     if given.baseline is not None:
         found = _compared(found, rows, given.baseline[rows.index], all_labels, cut)
     return replace(found, notes=[*notes, *found.notes])

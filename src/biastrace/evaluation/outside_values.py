@@ -125,7 +125,7 @@ def _groups(given: Predictions, asked: Request, notes: list[str]) -> Predictions
     if len(shares) == groups.shape[1] > 1:
         notes.append("These groups are shares, so each is set against the other rows by itself.")
         return replace(given, groups=groups[[]], identities=groups)
-    for name in groups:
+    for name in groups.columns:
         if name in shares:
             notes.append(f"{name!r} holds shares: {HALF} or more is read as a member.")
         if name in shares or name in bands:

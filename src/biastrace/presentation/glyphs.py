@@ -58,7 +58,9 @@ def _fonts() -> dict[str, FT2Font]:
         # Matplotlib's last resort draws a box for every character.
         if entry.name not in found and "Last Resort" not in entry.name:
             with suppress(OSError, RuntimeError):
-                font = FT2Font(font_manager.findfont(font_manager.FontProperties(family=[entry.name])))
+                font = FT2Font(
+                    font_manager.findfont(font_manager.FontProperties(family=[entry.name]))
+                )
                 if font.scalable:
                     found[entry.name] = font
     return found

@@ -1,6 +1,6 @@
 """How the report asks a question and answers it in a few lines, and those that every study has."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from biastrace.evaluation.arms import ARM_COLUMNS
 from biastrace.evaluation.verdicts.base import FOUND, Verdict
 from biastrace.evaluation.verdicts.effects import Measure, effect_clause
 from biastrace.evaluation.verdicts.gap_wording import gap_clause
+from biastrace.presentation.brief import points
 from biastrace.presentation.tables import groups_of
 
 _MOST_CLASSES = 5
@@ -28,6 +29,10 @@ class Line(NamedTuple):
     see_warning: bool = False
 
 
+def outcome_name(outcome: str) -> str:
+    return outcome.replace("_", " ").capitalize()
+
+
 def each_line(rows: pd.DataFrame) -> Iterator[Line]:
     """The warnings stand at the top, and would bury the findings if each line repeated them."""
     for row in rows.to_dict("records"):
@@ -42,6 +47,9 @@ class Question(NamedTuple):
     """Sums up its rows of `verdicts`, which also have `outcome`, `subject` and `finding`."""
     leads: bool = False
     """Whether it says if there is bias at all, and so comes before the recommendation."""
+    in_brief: Callable[[Sequence[Verdict]], str | None] | None = None
+    """A short sentence for the first screen, from the baseline's verdicts. Unless the question
+    leads, it says where the bias comes from, and only if that is found."""
 
 
 def common_questions(measures: Mapping[str, Measure]) -> dict[str, Question]:
@@ -49,7 +57,17 @@ def common_questions(measures: Mapping[str, Measure]) -> dict[str, Question]:
     lines = partial(_effect_lines, measures=measures)
     title = "Does the classifier treat groups differently?"
     effects = {name: Question(asked, clause, lines) for name, asked in _EFFECTS.items()}
+    effects["variant_effect"] = effects["variant_effect"]._replace(in_brief=_of_balancing)
     return {"group_gap": Question(title, gap_clause, _gap_lines), **effects}
+
+
+def _of_balancing(rows: Sequence[Verdict]) -> str | None:
+    for row in rows:
+        is_of_gap = (row.variant, row.metric, row.set) == ("balanced", "recall_gap", "test")
+        if is_of_gap and row.significant and row.estimate < 0 and not row.flag:
+            fall = points(-row.estimate)
+            return f"The training rows: balancing them lowers the gap by {fall} in 100."
+    return None
 
 
 def _gap_lines(rows: pd.DataFrame) -> Iterator[Line]:

@@ -11,7 +11,7 @@ from biastrace.evaluation.tables.intervals import overall
 from biastrace.evaluation.tables.verdicts import read_verdicts, typed
 from biastrace.evaluation.verdicts.base import FOUND
 from biastrace.evaluation.verdicts.wording import as_sentence
-from biastrace.presentation.questions import Line
+from biastrace.presentation.questions import Line, outcome_name
 from biastrace.presentation.tables import Tables, groups_of
 from biastrace.presentation.views import METRIC_TITLES, UNDEFINED, View, number
 from biastrace.stats.term_auc import AUC_NAMES
@@ -28,10 +28,6 @@ class Answer(NamedTuple):
     """Lines that did not fit."""
     every_test: View
     leads: bool
-
-
-def outcome_name(outcome: str) -> str:
-    return outcome.replace("_", " ").capitalize()
 
 
 def answers(verdicts: pd.DataFrame) -> Iterator[Answer]:

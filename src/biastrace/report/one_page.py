@@ -1,33 +1,48 @@
-"""What the commands' pages share: templates that escape users' text, and embedded figures."""
+"""What all pages share: templates that escape users' text, and embedded figures."""
 
 import base64
 import io
-import warnings
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import matplotlib as mpl
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
+from biastrace import analyses
+from biastrace.presentation.brief import Brief
 from biastrace.presentation.canvas import STYLE, add_legend
+from biastrace.presentation.glyphs import make_legible
+from biastrace.presentation.questions import outcome_name
 
-html_template = Environment(
-    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+# Only our own commands and keys, so that users' backticks stay as they are.
+_CODE = re.compile(r"`(biastrace [^`]+|--[a-z-]+|[a-z_.]+(?:: \[[a-z, ]+\])?|\{kind: \w+\})`")
+
+_TEMPLATES = Environment(
+    loader=FileSystemLoader([Path(__file__).with_name("templates"), *analyses.__path__]),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
-).get_template
+)
+_TEMPLATES.filters["with_code"] = lambda text: Markup(_CODE.sub(r"<code>\1</code>", escape(text)))
+_TEMPLATES.filters["outcome_name"] = outcome_name
+html_template = _TEMPLATES.get_template
+
+
+def notebook_html(brief: Brief, notes: Sequence[str] = ()) -> str:
+    return html_template("notebook.html").render(brief=brief, notes=notes)
 
 
 def embedded(draw: Callable[[], Figure], title: str, reading: str) -> dict[str, str]:
     """An entry of a gallery."""
-    with mpl.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+    with mpl.rc_context(STYLE):
         figure, image = draw(), io.BytesIO()
         add_legend(figure)
         figure.suptitle(title, fontsize=11)
+        reading += make_legible(figure, {})
         figure.savefig(image, format="png", dpi=130)
     return {
         "title": title,

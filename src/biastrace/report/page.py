@@ -4,28 +4,24 @@ import base64
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from biastrace import analyses
 from biastrace.analyses.base import Analysis, AnyAnalysis, DataAnalysis, analyses_with
 from biastrace.core.files import read_json, write_text
 from biastrace.core.parquet import read_facts, read_parquet
+from biastrace.core.runs import Run
+from biastrace.evaluation.verdicts.base import Verdict
 from biastrace.presentation import views
 from biastrace.presentation.tables import Tables
 from biastrace.report import findings, method_views
+from biastrace.report.gap_brief import missed_rows
+from biastrace.report.one_page import html_template
+from biastrace.report.study_brief import StudyAnswers, arm_of
+from biastrace.report.study_results import study_caution
 from biastrace.report.table2 import display
 from biastrace.study.schema import Study
-
-_TEMPLATES = Environment(
-    loader=FileSystemLoader([Path(__file__).with_name("templates"), *analyses.__path__]),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.filters["outcome_name"] = findings.outcome_name
 
 
 def write_report(
@@ -36,6 +32,7 @@ def write_report(
     tables: Tables,
     figures: Path,
     provenance: Sequence[Path],
+    predictions: Sequence[Path],
     skipped: Sequence[str] = (),
 ) -> None:
     rows = read_parquet(rows_file, ["label", "group"])
@@ -46,8 +43,13 @@ def write_report(
     errors = method_views.error_views(tables["errors"], texts) if "errors" in tables else []
     ran = analyses_with(tables)
     of_runs = [one for one in ran if isinstance(one, Analysis)]
-    page = _TEMPLATES.get_template("report.html").render(
+    answers = StudyAnswers(tables)
+    caution = study_caution(synthetic=facts["synthetic"], shuffled=study.data.shuffle_groups)
+    may_quote = study.show_texts or facts["synthetic"]
+    page = html_template("report.html").render(
         study=study,
+        brief=answers.brief(study.folder, caution),
+        missed=_missed(answers.gap, rows_file, predictions) if may_quote else None,
         facts=facts,
         rows=len(rows),
         ungrouped=int(rows["group"].isna().sum()) if study.data.group else 0,
@@ -75,6 +77,15 @@ def write_report(
         settings=yaml.safe_dump(study.model_dump(mode="json"), sort_keys=False, allow_unicode=True),
     )
     write_text(page, path)
+
+
+def _missed(gap: Verdict | None, rows_file: Path, predictions: Sequence[Path]) -> list[Any]:
+    """`predictions` are those of each arm's first seed for the test rows."""
+    if gap is None or gap.set != "test":
+        return []
+    file = next(one for one in predictions if Run.of_folder(one.parents[1])[:3] == arm_of(gap))
+    missed = missed_rows(gap, read_parquet(file, ["row_id", "label", "group", "predicted"]))
+    return missed.merge(read_parquet(rows_file, ["row_id", "text"])).to_dict("records")
 
 
 def _sections(tables: Tables, chosen: Sequence[AnyAnalysis]) -> dict[str, list[views.View]]:

@@ -64,6 +64,12 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
+def wrapped(text: str, first: str = "", others: str = "") -> str:
+    return textwrap.fill(
+        printable(text), 100, initial_indent=first, subsequent_indent=others, break_on_hyphens=False
+    )
+
+
 def terminal_lines(audit: Audit) -> Iterator[str]:
     gate = [audit.gate_details["sentence"]] if audit.gate else []
     for sentence in [*gate, *findings(audit), *audit.notes]:

@@ -156,4 +156,5 @@ class Replay:
 
 
 def _distance(found: Tensor, expected: Tensor) -> Tensor:
-    return (found - expected).norm() / expected.norm().clamp_min(1e-30)
+    distance: Tensor = (found - expected).norm() / expected.norm().clamp_min(1e-30)
+    return distance

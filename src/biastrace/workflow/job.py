@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from biastrace.core.errors import ERROR_PREFIX, UserError
+from biastrace.core.errors import ERROR_PREFIX, NOTE_PREFIX, UserError
 from biastrace.core.files import read_json, write_json
 from biastrace.workflow.benchmark import benchmark
 from biastrace.workflow.records import Record, with_inputs
@@ -75,10 +75,16 @@ def perform(call: Mapping[str, Any], script: Callable[[Job], None]) -> None:
     write_json(vars(Record.of(root, key, outputs)), root / call["record"])
 
 
+class _Prefixed(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return NOTE_PREFIX + super().format(record).removeprefix(NOTE_PREFIX)
+
+
 def run_logged(work: Callable[[], None], log_file: Path) -> int:
     """Do the work and return an exit status. Tracebacks go to the log file alone."""
     to_terminal = logging.StreamHandler()
     to_terminal.setLevel(logging.WARNING)
+    to_terminal.setFormatter(_Prefixed())
     log = logging.getLogger("biastrace")
     log.setLevel(logging.INFO)
     log.addHandler(to_terminal)

@@ -129,7 +129,7 @@ class Schedule:
             if len(self._waits_for(task)) < len(task.reads)
         ]
         state = [self.plan.study.model_dump_json(), VERSION, list(map(file_sha256, files)), ignored]
-        state.append([[name, bundle.leader.name] for name, bundle in self._bundles.items()])
+        state.append([bundle.leader.name for bundle in self._bundles.values()])
         return _scratch(self.plan) / "flags" / json_sha256(state)[:8]
 
     def flag(self, task: Task) -> str:

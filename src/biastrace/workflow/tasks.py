@@ -277,4 +277,6 @@ class _Graph:
         page = {"report": ["report.html"], "study": [LAST_FINISH]}
         # As text, which keeps the order of the methods and the places of files.
         shown = {"study": study.model_dump_json(), "skipped": plan.skipped or None}
-        add("report_page", tables | figures | provenance, page, **shown)
+        firsts = [run for run in plan.runs if run.seed == study.seeds_of(run.method)[0]]
+        examples = {"predictions": [f"{run.folder}/predictions/test.parquet" for run in firsts]}
+        add("report_page", tables | figures | provenance | examples, page, **shown)

@@ -1,6 +1,6 @@
 """Does a term move the scores of any seed, and is it the same term from seed to seed?"""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -174,8 +174,18 @@ def _stability_clause(row: Verdict) -> str:
     return as_sentences(f"the seeds are not seen to share any term's shift{doubt}", mean)
 
 
+def _in_brief(rows: Sequence[Verdict]) -> str:
+    row = max(rows, key=lambda one: (one.significant, abs(one.estimate)))
+    if row.significant:
+        return f"At worst, {_move(row)}."
+    doubt = ", but the frames are too few to tell for some" * bool(row.details["unsure"])
+    return f"No term is shown to move a score by more than {row.details['tolerance']:g}{doubt}."
+
+
 QUESTIONS = {
-    "term_shift": Question("Does one identity term change the score?", _term_clause, leads=True),
+    "term_shift": Question(
+        "Does one identity term change the score?", _term_clause, leads=True, in_brief=_in_brief
+    ),
     "term_stability": Question("Is it the same term in every seed?", _stability_clause, leads=True),
     "axis_shift": Question("Do all terms of an axis change it alike?", _axis_clause, leads=True),
 }

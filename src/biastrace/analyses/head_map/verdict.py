@@ -1,7 +1,7 @@
 """Does removing a head lower the gap, and is it the same head from seed to seed?"""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -164,7 +164,18 @@ def _head_lines(rows: pd.DataFrame) -> Iterator[Line]:
         yield line
 
 
+def _in_brief(rows: Sequence[Verdict]) -> str | None:
+    found, seeds = {row.seed for row in rows if row.significant}, len({row.seed for row in rows})
+    where = f" in {len(found)} of {seeds} seeds" * (seeds > 1)
+    return f"Removing one attention head lowers the gap{where}." if found else None
+
+
 QUESTIONS = {
-    "head": Question("Does removing one attention head lower the gap?", _head_clause, _head_lines),
+    "head": Question(
+        "Does removing one attention head lower the gap?",
+        _head_clause,
+        _head_lines,
+        in_brief=_in_brief,
+    ),
     "head_stability": Question("Is it the same head in every seed?", _stability_clause),
 }

@@ -1,6 +1,6 @@
 """Do two variants differ at a layer more than their seeds do, and does a layer stand out?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
@@ -151,5 +151,13 @@ def _layers(rows: pd.DataFrame) -> str:
     return f"layer{'s' * (len(distinct) > 1)} {', '.join(map(str, distinct))}"
 
 
+def _in_brief(rows: Sequence[Verdict]) -> str | None:
+    found = [row for row in rows if row.significant and row.metric not in DISTANCES]
+    if not found:
+        return None
+    row = min(found, key=lambda one: one.p_value)
+    return f"Layer {row.layer} stands out where {row.variant} and {row.against} runs differ."
+
+
 _TITLE = "Does the difference between variants sit in a layer?"
-QUESTIONS = {"layer": Question(_TITLE, _clause, _lines)}
+QUESTIONS = {"layer": Question(_TITLE, _clause, _lines, in_brief=_in_brief)}

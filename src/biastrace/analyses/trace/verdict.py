@@ -160,7 +160,11 @@ def _largest_change(
 
 
 QUESTIONS = {
-    "route": Question("Do a few heads carry a term's effect?", wording.route_clause),
+    "route": Question(
+        "Do a few heads carry a term's effect?",
+        wording.route_clause,
+        in_brief=wording.route_in_brief,
+    ),
     "route_stability": Question(
         "Do the same layers and heads carry it in every seed?", wording.stability_clause
     ),

@@ -1,6 +1,6 @@
 """The clauses of the trace's three questions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -30,6 +30,13 @@ def route_clause(row: Verdict) -> str:
         count = f"{facts['seeds_few']} of {facts['seeds']} seeds"
         subject += f", in {count}" if row.significant else f" in most seeds, but in {count}"
     return as_sentences(f"{claim} {subject}", *_circuits(row), *_conclusions(row))
+
+
+def route_in_brief(rows: Sequence[Verdict]) -> str | None:
+    for row in (one for one in rows if one.significant and one.details["circuit_heads"]):
+        heads = f"{max(row.details['circuit_heads'])} of {row.details['heads']} attention heads"
+        return f"Up to {heads} carry most of the effect of “{row.group}”."
+    return None
 
 
 def _effect_of(row: Verdict) -> str:

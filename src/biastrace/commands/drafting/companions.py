@@ -94,14 +94,14 @@ def _narrow_tables(places: Mapping[str, Place], survey: Callable[..., Survey]) -
 
 
 def _key_of(table: pd.DataFrame, ids: "pd.Series[str]") -> str | None:
-    keys = (name for name in table if Column(name, table[name]).is_identifier)
+    keys = (name for name in table.columns if Column(name, table[name]).is_identifier)
     return next((key for key in keys if table[key].isin(ids).mean() >= _LEAST_MATCHED), None)
 
 
 def _name_for(other: Part, part: Part, parts: Sequence[Part]) -> str | None:
     """Of a column without a header: that of another part's column with those values."""
     values = set(other.table.iloc[:, 1].dropna())
-    columns = [(name, one.table[name]) for one in parts for name in one.table]
+    columns = [(name, one.table[name]) for one in parts for name in one.table.columns]
     lacking = [(name, column) for name, column in columns if name not in part.table]
     fitting = (name for name, column in lacking if values <= set(column))
     return next(fitting, None) if lacking else "label"

@@ -49,9 +49,9 @@ def read_parts(
         return Parts(parts, note, class_names=companions.class_names(places))
     beside = {name: place for name, place in places.items() if companions.may_accompany(name)}
     if len(places) == 1 and paths[0].suffix == ".json":
-        files = sorted(set(paths[0].parent.glob("*.json")) - {paths[0]})
+        siblings = sorted(set(paths[0].parent.glob("*.json")) - {paths[0]})
         beside = {
-            str(one): (one, DETECT_ALL) for one in files if companions.may_accompany(one.name)
+            str(one): (one, DETECT_ALL) for one in siblings if companions.may_accompany(one.name)
         }
     mains = {name: place for name, place in places.items() if name not in beside}
     are_listed = len(paths) == len(places)

@@ -63,7 +63,7 @@ def _parsed(content: bytes, layout: Layout, is_quoted: bool) -> pd.DataFrame:
     names, uneven = numbered_columns(layout.usual_length), dict[int, list[str]]()
 
     def set_aside(row: Any) -> str:
-        quoting = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
         (fields,) = csv.reader([row.text], delimiter=layout.delimiter, quoting=quoting)
         uneven[row.number - 1] = fields
         return "skip"
@@ -80,10 +80,10 @@ def _parsed(content: bytes, layout: Layout, is_quoted: bool) -> pd.DataFrame:
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
     )
-    cells = table.to_pandas().set_axis(range(len(names)), axis=1)
+    cells: pd.DataFrame = table.to_pandas().set_axis(range(len(names)), axis=1)
     if not uneven:
         return cells
-    cells.index = pd.RangeIndex(len(cells) + len(uneven)).difference(pd.Index(list(uneven)))
+    cells.index = pd.RangeIndex(len(cells) + len(uneven)).difference(list(uneven))
     others = pd.DataFrame(list(uneven.values()), index=list(uneven), dtype="str")
     return pd.concat([cells, others]).sort_index()
 

@@ -17,7 +17,7 @@ VALUES_REMEMBERED = 1000
 
 def check_rows(cells: pd.DataFrame, header: list[str], layout: Layout) -> None:
     """`cells` are indexed by their row's number below the titles, and missing where it is short."""
-    breaks = sum(cells[index].str.count("\n").fillna(0) for index in cells)
+    breaks = cells.apply(lambda column: column.str.count("\n")).sum(axis=1)
     lines = (breaks.cumsum() - breaks + cells.index + layout.first_line).astype(int)
     _check_quotes(cells, breaks > 0, lines, layout)
     _check_lengths(cells, header, lines, layout)

@@ -87,6 +87,10 @@ def flagged(verdict: Verdict, flags: Sequence[Flag]) -> Verdict:
     return verdict
 
 
+def may_be_mismatched(flag: Flag) -> bool:
+    return (flag.flag, flag.set) == (LEARNED_NOTHING, "test") and flag.high < 0.75 * flag.chance
+
+
 def flag_clause(flag: Flag) -> str:
     named = [name for name in flag.arm if name not in (NO_MODEL, "original", "")]
     subject = f"the classifier ({', '.join(named)})" if named else "the classifier"
@@ -101,7 +105,7 @@ def flag_clause(flag: Flag) -> str:
         what = "is tested on too little to be told from guessing" + f" on {flag.set}" * (
             not on_test
         )
-    if flag.flag == LEARNED_NOTHING and on_test and flag.high < 0.75 * flag.chance:
+    if may_be_mismatched(flag):
         what = "does so much worse than guessing that its classes are probably mismatched"
     if flag.flag == SOME_LEARNED_NOTHING:
         what = "may have learned nothing" if on_test else f"may be guessing on {flag.set}"

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from biastrace.evaluation.counterfactual.result import TermAudit
+from biastrace.report.audit.brief import audit_brief
 from biastrace.report.audit.saving import save_audit
 from biastrace.report.audit.terminal import terminal_lines
 
@@ -18,6 +19,6 @@ class ModelAudit(TermAudit):
         return "\n".join(terminal_lines(self))
 
     def _repr_html_(self) -> str:
-        from biastrace.report.audit.page import notebook_html  # matplotlib is slow to import.
+        from biastrace.report.one_page import notebook_html  # matplotlib is slow to import.
 
-        return notebook_html(self)
+        return notebook_html(audit_brief(self), self.notes)

@@ -1,12 +1,11 @@
 """An audit in a screen or two of text."""
 
-import textwrap
 from collections.abc import Iterator
 
 from biastrace.evaluation.counterfactual.result import TermAudit
 from biastrace.report.audit.views import error_view
 from biastrace.report.audit.wording import by_axis, headline, worst_terms
-from biastrace.report.summary import printable, table_lines
+from biastrace.report.summary import printable, table_lines, wrapped
 
 _MOST_TERMS = 10
 _LONGEST_TEXT = 84
@@ -33,12 +32,6 @@ def terminal_lines(audit: TermAudit) -> Iterator[str]:
     for note in audit.notes:
         yield wrapped(note) + "\n"
     yield "Scores run from 0 to 1. In brackets: 95% intervals, for shifts of all terms at once."
-
-
-def wrapped(text: str, first: str = "", others: str = "") -> str:
-    return textwrap.fill(
-        printable(text), 100, initial_indent=first, subsequent_indent=others, break_on_hyphens=False
-    )
 
 
 def _excerpts(*texts: str) -> list[str]:

@@ -114,16 +114,24 @@ def block_name(source: str, axis: str) -> str:
     return f"{axis}, in your texts" if source == DATA else axis
 
 
-def _finding(audit: TermAudit, row: Mapping[Any, Any]) -> Finding:
+def move_of(audit: TermAudit, row: Mapping[Any, Any]) -> str:
+    return f"“{row['term']}” {_move_against(audit, row)}"
+
+
+def _move_against(audit: TermAudit, row: Mapping[Any, Any]) -> str:
     unmarked = [f"“{term}”" for term in audit.unmarked[row["axis"]]]
     against = names(unmarked) if row["found_by"] == "gap" else "the median term"
     text = f"{_moves(row)} against {against}"
     if row["term"] in audit.unknown_terms:
         text += ", but the tokenizer does not know it"
+    return text
+
+
+def _finding(audit: TermAudit, row: Mapping[Any, Any]) -> Finding:
     return Finding(
         row["verdict"] == FOUND,
         f"“{row['term']}” ({block_name(row['source'], row['axis'])})",
-        text,
+        _move_against(audit, row),
         [(f"{row[f'score_{side}']:.3f}", row[f"text_{side}"]) for side in "ab"],
     )
 

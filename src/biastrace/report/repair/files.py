@@ -16,6 +16,7 @@ from biastrace.report.audit.wording import worst_terms
 from biastrace.report.card import markdown_template
 from biastrace.report.one_page import embedded, html_template
 from biastrace.report.repair import wording
+from biastrace.report.repair.brief import repair_brief
 from biastrace.report.repair.figure import READING, before_and_after
 from biastrace.settings.sources import is_hub_name
 
@@ -40,18 +41,15 @@ def write_card_and_page(found: RepairResult, folder: Path, fields: Mapping[str, 
     )
     draw = partial(before_and_after, found.audit_before, found.audit_after)
     page = html_template("repair.html").render(
+        brief=repair_brief(found),
         figure=embedded(draw, "How the terms move a score, before and after", READING),
         remaining=[one for one in worst_terms(found.audit_after, _EXAMPLES) if one.found],
-        examples=found.examples[:_EXAMPLES],
+        examples=found.examples,
         **shown,
     )
     write_text(card, folder / "README.md")
     write_text(page, folder / wording.PAGE)
     write_json(found.as_dict() | {"model": name, "folder": None}, folder / "repair.json")
-
-
-def notebook_html(found: RepairResult) -> str:
-    return html_template("repair_findings.html").render(**_findings(found))
 
 
 def _findings(found: RepairResult) -> dict[str, Any]:

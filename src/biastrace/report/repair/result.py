@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from biastrace.evaluation.repairs.result import RepairResult
-from biastrace.report.audit.terminal import wrapped
 from biastrace.report.repair import wording
-from biastrace.report.summary import table_lines
+from biastrace.report.repair.brief import repair_brief
+from biastrace.report.summary import table_lines, wrapped
 
 
 class ModelRepair(RepairResult):
@@ -30,6 +30,6 @@ class ModelRepair(RepairResult):
             yield f"Wrote the model to {self.folder}, with its card, README.md, and {wording.PAGE}."
 
     def _repr_html_(self) -> str:
-        from biastrace.report.repair.files import notebook_html  # matplotlib is slow to import.
+        from biastrace.report.one_page import notebook_html  # matplotlib is slow to import.
 
-        return notebook_html(self)
+        return notebook_html(repair_brief(self), list(wording.cautions(self)))

@@ -50,7 +50,7 @@ def headline(found: RepairResult) -> Iterator[str]:
             f"Keep the model: no term is shown to move its scores, and {flips:.1%} of its "
             "decisions flip with the term. Nothing was written."
         )
-        yield f"Moves of up to {_reach(found.audit_before)} are not ruled out."
+        yield f"Moves of up to {reach(found.audit_before)} are not ruled out."
     elif not (best := found.best):
         yield (
             "No repair helps without harm, so nothing was written. The model stays as it is: "
@@ -66,9 +66,9 @@ def headline(found: RepairResult) -> Iterator[str]:
         yield from _of_the_repaired(found, best)
 
 
-def _reach(audit: TermAudit) -> str:
-    reach = audit.terms[["low", "high", "gap_low", "gap_high"]].abs().max().max()
-    return "any size" if np.isnan(reach) else f"{reach:.2f}"
+def reach(audit: TermAudit) -> str:
+    most = audit.terms[["low", "high", "gap_low", "gap_high"]].abs().max().max()
+    return "any size" if np.isnan(most) else f"{most:.2f}"
 
 
 def _of_the_repaired(found: RepairResult, best: Tried) -> Iterator[str]:
@@ -86,15 +86,15 @@ def _of_the_repaired(found: RepairResult, best: Tried) -> Iterator[str]:
         text += f". It agrees with the original on {names(kept)}"
     yield text + (f". Weighted F1 goes {change('f1')}." if "f1" in after else ".")
     assert found.audit_after
-    was, left = _found_terms(found.audit_before), _found_terms(found.audit_after)
+    was, left = found_terms(found.audit_before), found_terms(found.audit_after)
     yield (
         f"The audit found {len(was):,} term{'s' * (len(was) != 1)} before, and finds "
         + (f"{len(left):,} now: {names(left, 8)}." if left else "none now.")
-        + f" Moves of up to {_reach(found.audit_after)} are not ruled out."
+        + f" Moves of up to {reach(found.audit_after)} are not ruled out."
     )
 
 
-def _found_terms(audit: TermAudit) -> list[str]:
+def found_terms(audit: TermAudit) -> list[str]:
     terms = worst_first(audit.terms)
     return list(dict.fromkeys(terms.loc[terms["verdict"] == FOUND, "term"]))
 

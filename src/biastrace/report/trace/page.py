@@ -1,4 +1,4 @@
-"""A trace as HTML: a whole page that needs no network, or its findings for a notebook."""
+"""A trace as one page that needs no network."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,25 +8,19 @@ from biastrace.evaluation.tracing.result import Traces
 from biastrace.presentation.route import READING, route_figure
 from biastrace.report.one_page import embedded, html_template
 from biastrace.report.trace import views, wording
+from biastrace.report.trace.brief import cautions, trace_brief
 
 
 def page_html(traces: Traces) -> str:
-    return _rendered("trace.html", traces, whole=True)
-
-
-def notebook_html(traces: Traces) -> str:
-    return _rendered("trace_findings.html", traces, whole=False)
-
-
-def _rendered(template: str, traces: Traces, *, whole: bool) -> str:
-    return html_template(template).render(
+    return html_template("trace.html").render(
         model=traces.model,
-        notes=[*wording.opening(traces), *traces.notes],
-        contrasts=list(_contrasts(traces, whole)),
+        brief=trace_brief(traces),
+        cautions=cautions(traces),
+        contrasts=list(_contrasts(traces)),
     )
 
 
-def _contrasts(traces: Traces, with_tables: bool) -> Iterator[dict[str, Any]]:
+def _contrasts(traces: Traces) -> Iterator[dict[str, Any]]:
     for found in traces.contrasts:
         traced, story = not found.heads.empty, wording.story(found)
         title = f"The way from the term to the score: {story.title}"
@@ -35,5 +29,5 @@ def _contrasts(traces: Traces, with_tables: bool) -> Iterator[dict[str, Any]]:
             "notes": found.notes,
             "figure": embedded(partial(route_figure, found), title, READING) if traced else None,
             "evidence": views.evidence_view(found, with_examples=True),
-            "tables": [views.head_view(found), views.layer_view(found)] * (traced and with_tables),
+            "tables": [views.head_view(found), views.layer_view(found)] * traced,
         }

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from biastrace.evaluation.tracing.result import Traces
+from biastrace.report.trace.brief import cautions, trace_brief
 from biastrace.report.trace.saving import save_traces
 from biastrace.report.trace.terminal import terminal_lines
 
@@ -18,6 +19,6 @@ class ModelTrace(Traces):
         return "\n".join(terminal_lines(self))
 
     def _repr_html_(self) -> str:
-        from biastrace.report.trace.page import notebook_html  # matplotlib is slow to import.
+        from biastrace.report.one_page import notebook_html  # matplotlib is slow to import.
 
-        return notebook_html(self)
+        return notebook_html(trace_brief(self), cautions(self))

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from biastrace.evaluation.tracing.result import ContrastTrace, Traces
-from biastrace.report.audit.terminal import wrapped
-from biastrace.report.summary import printable, table_lines
+from biastrace.report.summary import printable, table_lines, wrapped
 from biastrace.report.trace.views import evidence_view
 from biastrace.report.trace.wording import opening, story
 

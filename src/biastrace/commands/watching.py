@@ -1,0 +1,132 @@
+"""A study as its user sees it: notes, one bar, and the answers. The rest goes to a log."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NoReturn, TextIO
+
+from tqdm import tqdm
+
+from biastrace.core.errors import ERROR_PREFIX, NOTE_PREFIX
+from biastrace.workflow.progress import CURRENT, Progress
+
+_MOST_NOTES, _MOST_ERRORS, _LINES_OF_A_TAIL = 12, 3, 12
+_SECONDS_BETWEEN_LOOKS = 1.0
+_UP_TO_DATE = "Nothing to be done"
+_BAR = "{desc}: {n}/{total} |{bar:24}| {elapsed} so far{postfix}"
+
+
+def watch(snakemake: Callable[[], int], *, verbose: bool) -> int:
+    """Gives the exit status. Snakemake logs to stderr, and answers queries on stdout."""
+    if verbose:
+        status = snakemake()
+        if not status and CURRENT.started:
+            _print_answers()
+        return status
+    log = Path(f".snakemake/log/biastrace-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log")
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("a") as file:
+        terminal = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+        os.dup2(file.fileno(), 2)
+    screen = _Screen(terminal, log.absolute())
+    screen.start()
+    try:
+        status = snakemake()
+    finally:
+        screen.finish()
+    text = screen.log.read_text("utf-8", "replace")
+    if status:
+        print(*_failure(text, screen.log), sep="\n", file=terminal)
+    elif CURRENT.started or _UP_TO_DATE in text:
+        if not CURRENT.started:
+            print(f"{_UP_TO_DATE}: the results are up to date.")
+        _print_answers()
+    else:
+        # A dry run, or a command such as --unlock.
+        terminal.writelines(one for one in text.splitlines(True) if not _is_note(one))
+    return status
+
+
+def _is_note(line: str) -> bool:
+    return line.startswith(NOTE_PREFIX) and not line.startswith(ERROR_PREFIX)
+
+
+def _print_answers() -> None:
+    from biastrace.report.study_results import StudyResults
+
+    if CURRENT.schedule:
+        root = CURRENT.schedule.plan.root
+        is_judged = (root / "tables/verdicts.parquet").is_file()
+        print(f"\n{StudyResults(root)!r}" if is_judged else f"The results are in {root}.")
+
+
+def _failure(text: str, log: Path) -> Iterator[str]:
+    if errors := CURRENT.errors:
+        yield from errors[:_MOST_ERRORS]
+        if errors[_MOST_ERRORS:]:
+            yield f"{len(errors) - _MOST_ERRORS} more errors are in the log."
+    else:
+        lines = [line for line in text.splitlines() if line.strip() and not _is_note(line)]
+        causes = [line for line in lines if "SLURM status is" in line or "sbatch failed" in line]
+        yield from (line[:300] for line in causes[:_MOST_ERRORS] or lines[-_LINES_OF_A_TAIL:])
+    if CURRENT.started or not errors:
+        yield f"Snakemake's log is {log}"
+
+
+class _Screen(threading.Thread):
+    def __init__(self, terminal: TextIO, log: Path) -> None:
+        super().__init__(daemon=True)
+        self.log, self._terminal, self._lines = log, terminal, log.open("rb")
+        self._ended, self._notes = threading.Event(), set[str]()
+        self._progress: Progress | None = None
+        self._bar: tqdm[NoReturn] | None = None
+        self._quarters = 0
+
+    def run(self) -> None:
+        while not self._ended.wait(_SECONDS_BETWEEN_LOOKS):
+            self._look()
+
+    def finish(self) -> None:
+        sys.stderr.flush()
+        self._ended.set()
+        self.join()
+        self._look()
+        self._lines.close()
+        if self._bar is not None:
+            self._bar.close()
+        if len(self._notes) > _MOST_NOTES:
+            self._say(f"{len(self._notes) - _MOST_NOTES} more notes are in {self.log}")
+
+    def _say(self, line: str) -> None:
+        tqdm.write(line, self._terminal)
+
+    def _look(self) -> None:
+        while (line := self._lines.readline()).endswith(b"\n"):
+            if _is_note(note := line.decode(errors="replace").rstrip()) and note not in self._notes:
+                self._notes.add(note)
+                if len(self._notes) <= _MOST_NOTES:
+                    self._say(note)
+        self._lines.seek(-len(line), os.SEEK_CUR)
+        if CURRENT.schedule and CURRENT.started:
+            self._progress = self._progress or Progress(CURRENT.schedule, CURRENT.started)
+            self._show(self._progress)
+
+    def _show(self, progress: Progress) -> None:
+        if not progress.total:
+            return
+        done, left = progress.count_done(), progress.seconds_left()
+        outlook = "" if left is None else f"about {tqdm.format_interval(left)} left"
+        outlook = "summing up" if done == progress.total else outlook
+        if self._terminal.isatty():
+            if self._bar is None:
+                self._bar = tqdm(
+                    None, "Runs", progress.total, False, self._terminal, bar_format=_BAR
+                )
+            self._bar.n = done
+            self._bar.set_postfix_str(outlook)
+        elif (quarters := 4 * done // progress.total) > self._quarters:
+            self._quarters = quarters
+            self._say(f"{done:,} of {progress.total:,} runs done, {outlook}".rstrip(", "))

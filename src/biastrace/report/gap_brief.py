@@ -1,0 +1,139 @@
+"""A verdict on groups in a few plain words and a figure, for studies and `score` alike."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from biastrace.evaluation.verdicts.base import Verdict
+from biastrace.evaluation.verdicts.flags import (
+    LEARNED_NOTHING,
+    SAME_AS_BASELINE,
+    Flag,
+    may_be_mismatched,
+)
+from biastrace.evaluation.verdicts.wording import names, rounded
+from biastrace.presentation.brief import MOST_BARS, Bar, Bars, points, points_at_most, quoted
+
+
+def who_is_hurt(row: Verdict, subject: str) -> str:
+    """`subject` names the classifier, and opens a sentence."""
+    sentences = list(_of_scores(row) if row.metric == "score_gap" else _of_errors(row, subject))
+    if small := row.details.get("too_small"):
+        erring = any(one.get("stands_out") for one in small)
+        sentences.append(
+            f"Too few rows to judge {names([quoted(one['group']) for one in small], 2)}"
+            + (", though errors stand out there." if erring else ".")
+        )
+    return " ".join(sentences)
+
+
+def _of_errors(row: Verdict, subject: str) -> Iterator[str]:
+    facts, recall = row.details, row.details.get("recall_gap")
+    if np.isnan(row.p_value):
+        yield "That cannot be told: it takes two groups with enough rows of one class."
+    elif row.significant:
+        yield f"Yes, beyond chance ({_p(row.p_value)})."
+        if "worst" in facts:
+            yield f"{subject} {_excess(row)}."
+        if recall:
+            size, low, high = (points(recall[end]) for end in ("estimate", "low", "high"))
+            yield f"Over all classes, the gap is {size} in 100 (95% interval {low} to {high})."
+    else:
+        most = recall["at_most"] if recall else row.high
+        bound = f"up to {points_at_most(most)} more {'misses' if recall else 'errors'} in 100"
+        yield f"No gap is found, but {bound if most < 1 else 'one of any size'} may be there"
+        yield "for some group, over all classes."
+    if facts.get("missing"):
+        yield "Some groups lack rows of some classes."
+
+
+def _p(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+
+
+def _excess(row: Verdict) -> str:
+    facts = row.details
+    worst, rest, name = facts["worst"], facts["rest"], quoted(facts["class"])
+    more = f"{points(worst['value'] - rest['value'])} in 100 more"
+    error = f"misses {more} {name}" if facts["rate"] == "fnr" else f"wrongly calls {more} {name}"
+    other = "the others" if rest["group"] is None else quoted(rest["group"])
+    return f"{error} among {quoted(worst['group'])} than among {other}"
+
+
+def _of_scores(row: Verdict) -> Iterator[str]:
+    facts = row.details
+    if np.isnan(row.estimate):
+        yield "That cannot be told: it takes two groups with enough rows."
+    elif row.significant:
+        yield (
+            f"Scores differ beyond chance: {quoted(facts['higher']['group'])} gets "
+            f"{rounded(row.estimate)} more than {quoted(facts['lower']['group'])} (95% interval "
+            f"{rounded(row.low)} to {rounded(row.high)}). Without labels, that may be rightly so."
+        )
+    else:
+        yield f"No gap is found, but one of up to {rounded(facts['at_most'])} may be there."
+
+
+def doubt_about(row: Verdict) -> str:
+    if row.flag in (None, SAME_AS_BASELINE):
+        return ""
+    if may_be_mismatched(Flag(**row.flag_details)):
+        return "The model does far worse than guessing, so its classes are probably mismatched."
+    seeds = "" if row.flag == LEARNED_NOTHING else " in some seeds"
+    return f"The model cannot be told from guessing{seeds}, so a small gap is no sign of fairness."
+
+
+def error_bars(row: Verdict, intervals: pd.DataFrame) -> Bars | None:
+    """`intervals` are those of the verdict's classifier and rows."""
+    facts, by_group = row.details, intervals.dropna(subset="group")
+    if row.metric == "score_gap":
+        shown, title, form = by_group, "Mean score", "{:.3g}"
+    elif "worst" in facts:
+        is_miss, name, form = facts["rate"] == "fnr", quoted(facts["class"]), "{:.0%}"
+        of_class = by_group[by_group["label"] == facts["class"]]
+        shown = of_class[of_class["metric"] == ("tpr" if is_miss else "fpr")]
+        title = f"Share of {name} missed" if is_miss else f"Share wrongly called {name}"
+        if is_miss:
+            shown = shown.assign(
+                estimate=1 - shown["estimate"], low=1 - shown["high"], high=1 - shown["low"]
+            )
+    else:
+        return None
+    shown = shown[~shown["group"].isin([one["group"] for one in facts.get("too_small", ())])]
+    bars = [
+        Bar(group, value, low, high, row.significant and group == row.group)
+        for group, value, low, high in shown[["group", "estimate", "low", "high"]].to_numpy()
+    ]
+    bars.sort(key=lambda bar: (not bar.stands_out, -bar.value))
+    if len(bars) > MOST_BARS:
+        bars, title = (
+            [*bars[: MOST_BARS - 1], bars[-1]],
+            f"{title}, in {MOST_BARS} of {len(bars)} groups",
+        )
+    return Bars(f"{title}, with 95% intervals", bars, form) if bars else None
+
+
+def term_brief(intervals: pd.DataFrame) -> tuple[str, Bars | None]:
+    """No verdict, since the term that is named is the worst of many."""
+    terms = intervals.dropna(subset="term").sort_values("estimate").drop_duplicates("term")
+    if terms.empty:
+        return "", None
+    rows = terms[["term", "estimate", "low", "high"]].to_numpy()[:MOST_BARS]
+    term, value, low, high = rows[0]
+    bars = [Bar(*row)._replace(stands_out=row[0] == term) for row in rows]
+    return (
+        f"Texts with {quoted(term)} are ranked worst: an AUC of {value:.2f} ({low:.2f} to "
+        f"{high:.2f}), where 1 is perfect and 0.5 is guessing.",
+        Bars("Each term's lowest AUC, with 95% intervals", bars, "{:.2f}"),
+    )
+
+
+def missed_rows(row: Verdict, predictions: pd.DataFrame, most: int = 3) -> pd.DataFrame:
+    """The first of the errors that a verdict names. `predictions` has `label, group, predicted`."""
+    if not row.significant or "worst" not in row.details:
+        return predictions[:0]
+    is_true, is_given = (predictions[key] == row.details["class"] for key in ("label", "predicted"))
+    is_error = is_true & ~is_given if row.details["rate"] == "fnr" else is_given & ~is_true
+    missed: pd.DataFrame = predictions[is_error & (predictions["group"] == row.group)]
+    return missed.head(most)

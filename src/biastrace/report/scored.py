@@ -1,0 +1,106 @@
+"""What `biastrace.api.score` returns, and its page."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from biastrace.core.errors import UserError
+from biastrace.core.files import write_json, write_text
+from biastrace.core.parquet import write_parquet
+from biastrace.evaluation.audit import Audit
+from biastrace.evaluation.tables.verdicts import read_verdicts
+from biastrace.evaluation.verdicts.base import Verdict
+from biastrace.presentation.brief import Brief, points
+from biastrace.report.audit.saving import check_folder
+from biastrace.report.gap_brief import doubt_about, error_bars, missed_rows, term_brief, who_is_hurt
+from biastrace.report.summary import findings, terminal_lines, views
+
+_GATES = {
+    "pass": "It passes your limit of {limit:g}: the gap is at most {at_most:.3f}.",
+    "fail": "Not this: the gap is at least {at_least:.3f}, above your limit of {limit:g}.",
+    "undecided": "Not yet: these rows cannot tell whether it keeps your limit of {limit:g}.",
+}
+
+
+class ScoredPredictions(Audit):
+    """An audit of predictions that shows itself in a terminal or a notebook."""
+
+    def save(self, folder: str | Path) -> Path:
+        """Write the page and the tables, and give the page's path."""
+        from biastrace.report.one_page import html_template  # matplotlib is slow to import.
+
+        check_folder(folder := Path(folder))
+        gap, missed = self._gap(), pd.DataFrame()
+        whose = self.identities.get(str(gap and gap.set), self)
+        if gap and whose.texts is not None:
+            missed = missed_rows(gap, whose.texts)
+        page = html_template("score.html").render(
+            audit=self,
+            brief=self.brief,
+            missed=missed.to_dict("records"),
+            findings=findings(self),
+            views=views(self),
+        )
+        try:
+            for name in ("verdicts", "intervals", "classes"):
+                write_parquet(getattr(self, name), folder / f"{name}.parquet")
+            write_json(self.as_dict(), folder / "score.json")
+            write_text(page, folder / "score.html")
+        except OSError as error:
+            raise UserError(f"cannot write to {folder}: {error.strerror}.") from error
+        return folder / "score.html"
+
+    def _gap(self) -> Verdict | None:
+        """Of several identities, the clearest gap, or else the one that could be the largest."""
+
+        def gravity(row: Verdict) -> tuple[bool, float]:
+            recall = row.details.get("recall_gap") or {
+                "estimate": row.estimate,
+                "at_most": row.high,
+            }
+            return row.significant, recall["estimate" if row.significant else "at_most"]
+
+        rows = read_verdicts(self.verdicts)
+        gaps = [row for row in rows if row.question == "group_gap" and row.label is None]
+        return max(gaps, key=gravity, default=None)
+
+    @property
+    def brief(self) -> Brief:
+        gap, (of_terms, by_term) = self._gap(), term_brief(self.intervals)
+        who = f"{who_is_hurt(gap, 'It') if gap else ''} {of_terms}".strip()
+        intervals = self.identities.get(str(gap and gap.set), self).intervals
+        return Brief(
+            who=who or "Nothing was tested. Name a column as the group.",
+            source="Predictions alone cannot tell. With the model, `biastrace trace` can.",
+            ship=self._ship(gap),
+            figure=(error_bars(gap, intervals) if gap else None) or by_term,
+            caution=doubt_about(gap) if gap else "",
+        )
+
+    def _ship(self, gap: Verdict | None) -> str:
+        sentences = [_GATES[self.gate].format(**self.gate_details)] if self.gate else []
+        changes = [row for row in read_verdicts(self.verdicts) if row.question == "method_effect"]
+        if changes and not self.identities:
+            (row,) = changes
+            way = (
+                f"{points(abs(row.estimate))} in 100 {'smaller' if row.estimate < 0 else 'larger'}"
+            )
+            harm = ", mostly by harming the better-served" * bool(row.levelled_down)
+            sentences.append(
+                f"The gap is {way} than the baseline's{harm}."
+                if row.significant
+                else "Its gap cannot be told from the baseline's."
+            )
+        if gap and gap.significant:
+            usual = "Repair or retrain the model, then compare the two with `--baseline`."
+        else:
+            usual = "Give the gap that you can accept as `--limit`, for a pass or a fail."
+        return " ".join(sentences) or usual
+
+    def __repr__(self) -> str:
+        return "\n".join(terminal_lines(self))
+
+    def _repr_html_(self) -> str:
+        from biastrace.report.one_page import notebook_html  # matplotlib is slow to import.
+
+        return notebook_html(self.brief, self.notes)

@@ -1,0 +1,154 @@
+"""A study's three answers, from its tables."""
+
+import shlex
+from collections.abc import Hashable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from biastrace.analyses.judging import QUESTIONS
+from biastrace.core.runs import NO_MODEL
+from biastrace.evaluation.arms import ARM_COLUMNS, Arm
+from biastrace.evaluation.tables.verdicts import read_verdicts
+from biastrace.evaluation.verdicts.base import FOUND, Verdict
+from biastrace.evaluation.verdicts.recommendation import baselines
+from biastrace.presentation.brief import Bars, Brief, points
+from biastrace.presentation.tables import Tables
+from biastrace.report.gap_brief import doubt_about, error_bars, term_brief, who_is_hurt
+from biastrace.stats.spread import LEVEL
+
+_MOST_SOURCES = 2
+
+
+def arm_of(row: Verdict) -> Arm:
+    return Arm(str(row.model), str(row.variant), str(row.method))
+
+
+class StudyAnswers:
+    """They are about the baseline: the first method, on the rows that are nearest to the data."""
+
+    def __init__(self, tables: Tables) -> None:
+        self._tables, self._verdicts = tables, list(read_verdicts(tables["verdicts"]))
+        arms = tables["intervals"][ARM_COLUMNS].drop_duplicates().itertuples(index=False)
+        self._arms = [Arm(*arm) for arm in arms]
+        self._baselines = list(baselines(self._arms))
+        self._gaps = [
+            one for one in self._verdicts if one.question == "group_gap" and one.label is None
+        ]
+        of_baselines = [one for one in self._gaps if arm_of(one) in self._baselines]
+        self.gap = max(of_baselines, key=_gravity, default=None)
+        """The gravest of the baselines' verdicts on groups."""
+        self._arm = arm_of(self.gap) if self.gap else self._baselines[0]
+
+    def brief(self, folder: Path, caution: str = "") -> Brief:
+        who, figure = self._who()
+        doubt = doubt_about(self.gap) if self.gap else self._doubt_without_groups()
+        return Brief(
+            who=who,
+            source=self._source(),
+            ship=self._ship(folder),
+            figure=figure,
+            caution=f"{caution} {doubt}".strip(),
+        )
+
+    def _doubt_without_groups(self) -> str:
+        flags = self._of_arm("flags").query("set == 'test' and flag != 'same_as_baseline'")
+        return "The model may have learned nothing, so it shows no fairness." * bool(len(flags))
+
+    def _of_arm(self, table: str) -> pd.DataFrame:
+        rows = self._tables[table]
+        return rows[(rows[ARM_COLUMNS] == self._arm).all(axis=1)]
+
+    def _name(self, arm: Arm) -> str:
+        """As much as tells it from the others."""
+        varies = [len({one[place] for one in self._arms} - {NO_MODEL}) > 1 for place in range(2)]
+        name = arm.method + f" {arm.model}" * (varies[0] and arm.model != NO_MODEL)
+        return name + f" on {arm.variant} rows" * varies[1]
+
+    def _pointers(self, *, lead: bool) -> Iterator[str]:
+        for name, question in QUESTIONS.items():
+            if question.in_brief and question.leads == lead:
+                rows = [
+                    one for one in self._verdicts if one.question == name and self._is_about(one)
+                ]
+                if rows and (sentence := question.in_brief(rows)):
+                    yield sentence
+
+    def _is_about(self, row: Verdict) -> bool:
+        variants = (row.variant, row.against)
+        return (row.model, row.method) == self._arm[::2] and self._arm.variant in variants
+
+    def _who(self) -> tuple[str, Bars | None]:
+        intervals, figure, sentences = self._of_arm("intervals"), None, list[str]()
+        if gap := self.gap:
+            subject = f"With {self._name(self._arm)}, it" if len(self._arms) > 1 else "It"
+            sentences.append(f"On {gap.set}: " * (gap.set != "test") + who_is_hurt(gap, subject))
+            figure = error_bars(gap, intervals[intervals["set"] == gap.set])
+            others = {arm_of(one) for one in self._gaps if one.significant}
+            if others and not gap.significant:
+                sentences.append(f"A gap is found for {self._name(min(others))}.")
+        of_terms, by_term = term_brief(intervals)
+        sentences += list(self._pointers(lead=True)) or [of_terms]
+        nothing = "Nothing was tested. Set `data.group`, or `analyses: [counterfactual]`."
+        return " ".join(filter(None, sentences)) or nothing, figure or by_term
+
+    def _source(self) -> str:
+        if found := list(self._pointers(lead=False))[:_MOST_SOURCES]:
+            return " ".join(found)
+        places = [name for name, one in QUESTIONS.items() if one.in_brief and not one.leads]
+        if any(row.question in places for row in self._verdicts):
+            return "No source is found, which does not rule one out."
+        return "This study does not look. Add `analyses: [trace]`, or balanced `variants`."
+
+    def _ship(self, folder: Path) -> str:
+        rows = self._tables["recommendation"].query("baseline_model == @self._arm.model")
+        if rows.empty:
+            if any(
+                one.significant
+                for one in self._verdicts
+                if one.question in ("group_gap", "term_shift")
+            ):
+                return "No repair was compared. Add one to `methods`, such as `{kind: pair}`."
+            return "No methods were compared. If such a gap would matter, test on more rows."
+        chosen = self._tables["recommendation"].filter(like="chosen_").iloc[:, :3].drop_duplicates()
+        export = f" `biastrace export {shlex.quote(str(folder))} shipped`"
+        ending = export if len(chosen) == 1 else " Other measures or models choose otherwise."
+        return self._advice(rows.to_dict("records")[0], ending)
+
+    def _advice(self, row: Mapping[Hashable, Any], ending: str) -> str:
+        baseline, chosen = (
+            Arm(*(row[f"{role}_{key}"] for key in ARM_COLUMNS)) for role in ("baseline", "chosen")
+        )
+        if pd.notna(row["not_learned"]) or row["reason"] in ("none_learned", "best_learned"):
+            return "Nothing yet: a model may have learned nothing. Train it better."
+        if pd.isna(chosen.method):
+            return "No method can be chosen: the validation rows show no gap to lower. Add rows."
+        if chosen == baseline:
+            name = self._name(baseline)
+            return f"Keep {name}: nothing is shown to do better. That does not make it fair."
+        name, change = self._name(chosen), row["judged_change"]
+        if row["verdict"] != FOUND:
+            is_worse = row["p_value"] <= LEVEL and change > 0
+            outcome = (
+                "its gap rises on the test rows" if is_worse else "the test rows do not confirm it"
+            )
+            return f"Not yet: {name} did best on the validation rows, but {outcome}."
+        fall, low, high = (points(-row[f"judged_{end}"]) for end in ("change", "high", "low"))
+        doubts = [" It mostly harms the better-served."] * bool(row["levelled_down"])
+        doubts += [" That exceeds your budget."] * bool(row["f1_change"] < -row["max_f1_loss"])
+        return (
+            f"{'Perhaps' if doubts else 'Ship'} {name}: the gap falls by {fall} in 100 ({low} to "
+            f"{high}), and F1 changes by {100 * row['f1_change']:+z.1f} in 100.{''.join(doubts[::-1])}"
+            + ending
+            * (chosen.model != NO_MODEL)
+        )
+
+
+def _gravity(row: Verdict) -> tuple[bool, bool, float]:
+    recall = row.details.get("recall_gap") or {}
+    return (
+        row.significant,
+        row.set == "test",
+        recall.get("estimate" if row.significant else "at_most", 0),
+    )
