@@ -21,7 +21,7 @@ for step_name, step in STEPS.items():
         log:
             f"{ROOT}/logs/{step.name}.log",
         # A run is finished before the next begins, so that few checkpoints wait on the disk.
-        priority: int(step.kind == "model" and step_name != "train")
+        priority: int(step_name != "train")
         threads: threads_of(step_name)
         resources:
             **resources_of(step_name),

@@ -1,5 +1,6 @@
 """A study's three answers, from its tables."""
 
+import json
 import shlex
 from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
@@ -125,7 +126,12 @@ class StudyAnswers:
         if pd.isna(chosen.method):
             return "No method can be chosen: the validation rows show no gap to lower. Add rows."
         if chosen == baseline:
-            name = self._name(baseline)
+            name, better = self._name(baseline), json.loads(row["better_on_test"])
+            if better:
+                return (
+                    f"Keep {name}, or raise `max_f1_loss`: {self._name(Arm(*better[0]))} has a "
+                    "smaller gap, but is not shown to have it within that budget."
+                )
             return f"Keep {name}: nothing is shown to do better. That does not make it fair."
         name, change = self._name(chosen), row["judged_change"]
         if row["verdict"] != FOUND:
@@ -139,9 +145,9 @@ class StudyAnswers:
         doubts += [" That exceeds your budget."] * bool(row["f1_change"] < -row["max_f1_loss"])
         return (
             f"{'Perhaps' if doubts else 'Ship'} {name}: the gap falls by {fall} in 100 ({low} to "
-            f"{high}), and F1 changes by {100 * row['f1_change']:+z.1f} in 100.{''.join(doubts[::-1])}"
-            + ending
-            * (chosen.model != NO_MODEL)
+            f"{high}), and F1 changes by {100 * row['f1_change']:+z.1f} in 100."
+            + "".join(doubts[::-1])
+            + ending * (chosen.model != NO_MODEL)
         )
 
 

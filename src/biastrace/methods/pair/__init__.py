@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import pandas as pd
 from pydantic import model_validator
@@ -31,16 +31,18 @@ if TYPE_CHECKING:
 class Schedule(Section):
     steps: Count = 300
     """With `base`: the steps of training."""
-    rate: Positive = 1e-4
+    rate: Positive = 2e-4
     """With `base`: the highest learning rate."""
     layers: Count | None = None
     """With `base`: how many layers learn, from the lowest; else a third of them."""
-    keep: Amount = 4.0
+    keep: Amount = 2.0
     """With `base`: the weight of scoring other texts as the base does."""
 
 
 class Pair(Method, TermChoice, Schedule):
     """Penalises the difference in logits between texts that differ only in a term."""
+
+    recipe: ClassVar[int] = 2
 
     base: Name | None = None
     """A method with a checkpoint, which is then taught without labels. Without it, the penalty is

@@ -3,8 +3,10 @@
     loss = the mean distance of a frame's logits from their mean over its terms
          + anchor × Huber(that mean, the teacher's median)
          + keep × Huber(the logits of other texts, the teacher's)
+         + keep × the squared change of those texts' states, as they leave the layers that learn
 
-Only the lowest layers learn, where a word gets its meaning.
+Only the lowest layers learn, where a word gets its meaning. A logit says little about what those
+must keep, and their states say all of it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -27,6 +29,7 @@ FRAMES_OF_A_STEP = 5
 SLOTS_OF_A_STEP = 12
 KEPT_OF_A_STEP = 8
 _TOKENS_OF_A_PASS = 1024
+_WEIGHT_OF_STATES = 13
 _MEMORY = 0.6
 _EASIEST = 0.25
 
@@ -42,24 +45,33 @@ def pair_with_teacher(
     rng, steps = random_stream(seed, "pairing"), schedule.steps
     topics = [_Drill(classifier, topic, steps * FRAMES_OF_A_STEP, rng) for topic in lessons.alike]
     shares = np.array([topic.share for topic in lessons.alike])
+    layers = classifier.shape.layers
+    top = min(layers, schedule.layers or max(1, round(layers / 3)))
+    # The last layer gives the states of first tokens alone.
+    watched = classifier.layer(min(top, layers - 1))
     kept = [
-        _Kept.of(classifier, texts, rng)
+        _Kept.of(classifier, watched, texts, rng)
         for texts in (
             lessons.filled_slots(steps * SLOTS_OF_A_STEP, rng),
             lessons.kept_texts(steps * KEPT_OF_A_STEP, rng),
         )
         if texts
     ]
-    learning = _lowest_layers(classifier, schedule.layers)
+    learning = _lowest_layers(classifier, top)
     optimiser = torch.optim.AdamW(learning, weight_decay=0, fused=True)
     for step in range(steps):
         drills = rng.choice(len(topics), FRAMES_OF_A_STEP, p=shares / shares.sum())
         items = [topics[one].draw(lessons.anchor, rng) for one in drills]
         items += [one.item(step, steps, schedule.keep / len(kept)) for one in kept]
         for together in _passes(items):
-            logits = _logits(classifier, [tokens for item in together for tokens in item.tokens])
-            parts = logits.split([len(item.tokens) for item in together])
-            losses = [item.loss(part) for item, part in zip(together, parts, strict=True)]
+            texts = [tokens for item in together for tokens in item.tokens]
+            logits, states = _logits_and_states(classifier, watched, texts)
+            parts = zip(
+                logits.split([len(item.tokens) for item in together]),
+                states.split([sum(map(len, item.tokens)) for item in together]),
+                strict=True,
+            )
+            losses = [item.loss(*part) for item, part in zip(together, parts, strict=True)]
             torch.stack(losses).sum().backward()
         nn.utils.clip_grad_norm_(learning, 1.0)
         factor = learning_rate_factor(step + 1, steps=steps + 1, warmup=0.05)
@@ -72,8 +84,8 @@ def pair_with_teacher(
 
 class _Item(NamedTuple):
     tokens: Sequence[Tokens]
-    loss: Callable[[Tensor], Tensor]
-    """From their logits."""
+    loss: Callable[[Tensor, Tensor], Tensor]
+    """From their logits and states."""
 
 
 class _Drill:
@@ -98,7 +110,7 @@ class _Drill:
         (place,) = _hardest(self._frame_losses, 1, rng)
         terms = _hardest(self._term_losses, self._count, rng)
 
-        def loss(logits: Tensor) -> Tensor:
+        def loss(logits: Tensor, _: Tensor) -> Tensor:
             distances = _distances(logits)
             seen = distances.detach().cpu().numpy()
             self._frame_losses[place] += (1 - _MEMORY) * (seen.mean() - self._frame_losses[place])
@@ -113,19 +125,37 @@ class _Drill:
 class _Kept(NamedTuple):
     tokens: list[Tokens]
     logits: Tensor
+    states: list[Tensor]
+    """On the host, in half the bytes."""
 
     @classmethod
-    def of(cls, classifier: Classifier, texts: list[str], rng: np.random.Generator) -> "_Kept":
+    def of(
+        cls, classifier: Classifier, watched: nn.Module, texts: list[str], rng: np.random.Generator
+    ) -> "_Kept":
         distinct, places = np.unique(np.array(texts, dtype=object), return_inverse=True)
         tokens, order = classifier.encode(distinct.tolist()), rng.permutation(places)
-        return cls([tokens[one] for one in order], _teacher(classifier, tokens)[order])
+        logits = torch.empty(len(tokens), len(classifier.labels), device=classifier.device)
+        states: dict[int, Tensor] = {}
+        with torch.no_grad():
+            for indices, (found, packed) in classifier.in_passes(
+                tokens, lambda batch: _logits_and_states(classifier, watched, batch.texts)
+            ):
+                by_text = packed.bfloat16().cpu().split([len(tokens[one]) for one in indices])
+                logits[indices] = found
+                states.update(zip(indices, by_text, strict=True))
+        classifier.require_finite(logits)
+        return cls([tokens[one] for one in order], logits[order], [states[one] for one in order])
 
     def item(self, step: int, steps: int, weight: float) -> _Item:
         rows = slice(step * len(self.tokens) // steps, (step + 1) * len(self.tokens) // steps)
-        return _Item(
-            self.tokens[rows],
-            lambda logits: weight * functional.smooth_l1_loss(logits, self.logits[rows]),
-        )
+
+        def loss(logits: Tensor, states: Tensor) -> Tensor:
+            before = torch.cat(self.states[rows]).to(states)
+            change = functional.mse_loss(states, before) / before.square().mean()
+            drift = functional.smooth_l1_loss(logits, self.logits[rows])
+            return weight * (drift + _WEIGHT_OF_STATES * change)
+
+        return _Item(self.tokens[rows], loss)
 
 
 def _hardest(losses: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -155,6 +185,14 @@ def _logits(classifier: Classifier, tokens: Sequence[Tokens]) -> Tensor:
     return logits - logits.mean(1, keepdim=True) if classifier.exclusive else logits
 
 
+def _logits_and_states(
+    classifier: Classifier, watched: nn.Module, tokens: Sequence[Tokens]
+) -> tuple[Tensor, Tensor]:
+    seen: list[Tensor] = []
+    with watched.register_forward_hook(lambda _, __, states: seen.append(states[0].float())):
+        return _logits(classifier, tokens), seen[0]
+
+
 @torch.no_grad()
 def _teacher(classifier: Classifier, tokens: Sequence[Tokens]) -> Tensor:
     logits = torch.empty(len(tokens), len(classifier.labels), device=classifier.device)
@@ -164,8 +202,7 @@ def _teacher(classifier: Classifier, tokens: Sequence[Tokens]) -> Tensor:
     return logits
 
 
-def _lowest_layers(classifier: Classifier, count: int | None) -> list[Tensor]:
-    layers = classifier.shape.layers
+def _lowest_layers(classifier: Classifier, count: int) -> list[Tensor]:
     classifier.model.requires_grad_(False)
-    blocks = map(classifier.layer, range(1, 1 + min(layers, count or max(1, round(layers / 3)))))
+    blocks = map(classifier.layer, range(1, 1 + count))
     return [one.requires_grad_(True) for block in blocks for one in block.parameters()]
