@@ -5,6 +5,7 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - charset-normalizer==3.5.3
       - concept-erasure==0.2.4
       - filelock==4.7.0
       - huggingface_hub==2.8.0

@@ -1,6 +1,8 @@
 """That the speed benchmark compares like with like. Nothing here looks at a time."""
 
+from contextlib import suppress
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,11 +13,11 @@ from torch.utils.flop_counter import FlopCounterMode
 from biastrace.data.synthetic import invent_biographies
 from biastrace.methods.base import load_method
 from biastrace.models.classifier import Classifier
-from speed import training
+from speed import gpu, training
 from speed.__main__ import cells
 from speed.rows import Row
 from speed.setting import Setting
-from speed.turns import take_turns
+from speed.turns import Turns, take_turns
 from support import make_tiny_model
 
 TEXTS = ["She", *invent_biographies(39, seed=2)["text"]]
@@ -67,3 +69,37 @@ def test_a_missed_target_is_marked():
     assert cells(Row("", "", [7, 8.1, 9], 8))[3] == "8.10× (7.00 to 9.00)"
     assert cells(Row("", "", [6], 5, "%", at_most=True))[3] == "6.0%, **missed**"
     assert cells(Row("", "", [], 20))[3] == "not measured"
+
+
+def test_every_comparison_for_a_gpu_runs(monkeypatch):
+    """On the CPU, with the sides one after the other, since 20 processes would take minutes."""
+
+    def in_turn(sides, rounds):
+        found = {}
+        for name, side in sides.items():
+            laps = found[name] = []
+
+            def take(laps=laps, name=name):
+                if len(laps) > rounds[name]:
+                    raise EOFError
+
+            with suppress(EOFError):
+                side(Turns(SimpleNamespace(send=laps.append, recv=take)))
+            del laps[0]
+        return found
+
+    def peak(turns, precision):
+        while True:
+            turns.wait()
+            turns.finish(1, seconds=1e-12)
+
+    monkeypatch.setattr(gpu, "take_turns", in_turn)
+    monkeypatch.setattr(gpu, "resolve_precision", lambda *_, **__: "fp32")
+    monkeypatch.setattr(training, "matrix_peak", peak)
+    monkeypatch.setattr("speed.setting.THREADS", 1)
+    config = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    size = gpu.Size(
+        config=config | {"intermediate_size": 32}, rows=256, steps_per_round=1, rounds=1
+    )
+    rows = list(gpu.comparisons(size))
+    assert [len(row.values) for row in rows] == [1] * 16

@@ -89,7 +89,7 @@ def test_the_card_and_page_show_what_was_kept_and_name_no_path(biased, repaired)
         assert str(biased.parent) not in text
     assert json.loads((folder / "repair.json").read_text())["after"] == repaired.after
     assert "Repaired by" in repr(repaired)
-    assert "<table" in repaired._repr_html_()
+    assert "The model repaired by" in repaired._repr_html_()
 
 
 def test_a_model_that_ignores_the_slot_is_not_shipped(biased, tmp_path, monkeypatch):

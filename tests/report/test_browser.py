@@ -21,7 +21,9 @@ pytestmark = pytest.mark.skipif(
 LABELS = ["<img src=x onerror=hacked=1>", "</script><script>hacked=1</script>", "=$x_1$ & \\y"]
 GROUPS = ["_f & old", "f & <b>young</b>", "m & old", "@m & young"]
 OBSERVE = """<script>
-const seen = {hacked: typeof hacked != "undefined", errors};
+const seen = {hacked: typeof hacked != "undefined", errors, atFirst: document.body.innerText};
+seen.brief = document.querySelector("#brief").innerText;
+for (const section of document.querySelectorAll(".section")) section.open = true;
 const tables = [...document.querySelectorAll("table")];
 const table = tables.find(one => one.caption?.innerText == "Bias on test");
 const header = name => [...table.tHead.rows[0].cells].find(cell => cell.innerText.trim() == name);
@@ -87,8 +89,15 @@ def test_it_opens_with_the_findings_and_needs_no_network(seen):
         0,
     )
     assert seen["overflow"] <= 0
-    assert min(seen["captions"]) > 80
+    assert min(seen["captions"][1:]) > 80
     assert "Recommended: better" in seen["text"]
+
+
+def test_the_first_screen_answers_in_few_words_and_the_rest_is_folded(seen):
+    assert len(seen["brief"].split()) < 150
+    assert f"among “{GROUPS[1]}” than among the others" in seen["brief"]
+    assert "Ship better: the gap falls by" in seen["brief"]
+    assert "Bias on test" not in seen["atFirst"]
 
 
 def test_a_constant_model_does_not_pass_for_fair(seen):

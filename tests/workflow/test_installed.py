@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import tomllib
 import zipfile
 
 import pytest
@@ -79,3 +80,24 @@ def test_conda_environments_pin_the_locked_versions(file):
     locked = pins((REPOSITORY / "requirements.lock").read_text().splitlines())
     assert pins(through_pip) == {name: locked.get(name) for name in pins(through_pip)}
     assert environment["channels"] == ["conda-forge"]
+
+
+def test_the_container_recipe_copies_all_that_the_wheel_is_built_from():
+    copied = re.findall(
+        r"^ +(\S+) /opt/biastrace/\1$",
+        (REPOSITORY / "envs/biastrace.def").read_text(),
+        re.MULTILINE,
+    )
+    assert set(copied) == {
+        *SHIPPED,
+        "src",
+        "pyproject.toml",
+        "README.md",
+        "LICENSE",
+        "requirements.lock",
+    }
+
+
+def test_the_version_is_that_of_the_project(site, tmp_path):
+    version = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["version"]
+    assert installed(site, "--version", cwd=tmp_path).stdout == f"biastrace {version}\n"

@@ -7,7 +7,9 @@ import pytest
 
 import ready_data
 from biastrace.study.loading import read_study_file
-from support import REPOSITORY, SMALL_BERT, biastrace, write_study
+from biastrace.workflow.preflight import preflight
+from in_process import run_pending, surveyed
+from support import REPOSITORY, SMALL_BERT, biastrace
 
 STUDIES = sorted(file.stem for file in REPOSITORY.glob("studies/*.yaml"))
 
@@ -49,10 +51,14 @@ def shrunk(name, folder):
 
 
 @pytest.mark.parametrize("name", STUDIES)
-def test_study_runs_to_its_report(name, tmp_path):
+def test_study_runs_to_its_report(name, tmp_path, monkeypatch):
     study = shrunk(name, tmp_path)
-    env = {"BIASTRACE_DATA": str(tmp_path / "store"), "HF_DATASETS_CACHE": str(tmp_path / "cache")}
-    biastrace("run", write_study(tmp_path, study), "--cores", "2", cwd=tmp_path, env=env)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("BIASTRACE_DATA", str(tmp_path / "store"))
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    schedule, _ = surveyed(study)
+    list(preflight(schedule.plan, list(schedule.tasks.values())))
+    run_pending(schedule, skip=())
 
     results = tmp_path / "results" / name
     page = (results / "report.html").read_text()

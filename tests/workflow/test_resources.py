@@ -156,7 +156,7 @@ def test_no_more_local_model_jobs_run_at_once_than_there_are_gpus(fake_gpus, tmp
     fake_gpus(2)
     study = {"name": "s", "data": {"synthetic": {}}, "models": {"tiny": "never/fetched"}}
     (tmp_path / "Snakefile").write_text(STAND_IN.format(rules=REPOSITORY / "rules"))
-    options = ["--snakefile", "Snakefile", "--cores", "8", "--scheduler", "greedy"]
+    options = ["--snakefile", "Snakefile", "--cores", "8", "--scheduler", "greedy", "--verbose"]
     log = biastrace("run", write_study(tmp_path, study), *options, cwd=tmp_path).stdout
 
     running = most = 0

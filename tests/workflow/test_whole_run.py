@@ -88,8 +88,19 @@ def project(tmp_path_factory, tiny_bert):
         "probe_rows": 16,
     }
     found = Project(folder, study)
-    found.run("--cores", "2")
+    (folder / "terminal.txt").write_text(found.run("--cores", "2").stdout)
     return found
+
+
+def test_the_terminal_stays_short_and_ends_with_the_answers(project):
+    lines = (project.folder / "terminal.txt").read_text().splitlines()
+    assert len(lines) <= 20
+    assert "3 of 3 runs done, summing up" in lines
+    openings = [line.partition(":")[0] for line in lines]
+    assert openings.index("Bias") < openings.index("Source") < openings.index("Ship")
+    assert lines[-1] == "The report is out dir/small/report.html"
+    logs = (project.folder / ".snakemake/log").glob("biastrace-*.log")
+    assert any("Finished job" in log.read_text() for log in logs)
 
 
 @contextmanager
@@ -334,7 +345,7 @@ def test_a_forced_run_with_other_results_leaves_no_summary_of_the_old(project, t
     forced = project.copy(tmp_path)
     with edited(forced.folder / "src/biastrace/methods/ear.py", "-self.alpha", "self.alpha"):
         done = forced.run("training_only", "--forcerun", "train")
-    assert "the report is" not in done.stdout
+    assert "The report is" not in done.stdout
     assert not [*forced.results.glob("tables/*"), *forced.results.glob("report.html")]
     assert without_summaries(forced.planned()) == jobs_of([RUNS[2]]) - {f"train/{RUNS[2]}"}
 

@@ -1,0 +1,112 @@
+"""The manual's commands and Python run, on a tiny model and invented data, and its links hold."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from biastrace.cli import app
+from biastrace.data.synthetic import invent_biographies
+from classifiers import make_classifier
+from in_process import run_pending, surveyed
+from support import REPOSITORY, biastrace, write_study
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+RUN = "results/NAME/runs/tiny/original/plain/seed0"
+STAND_INS = {
+    r"distilbert/\S+|\b(MODEL|OLD|NEW)\b(?!/)": "model",
+    r"results/NAME/runs/\S+": RUN,
+    r"^run studies/": f"run {REPOSITORY}/studies/",
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(page):
+    """Without those that need conda or Apptainer."""
+    for line in re.findall(r"^biastrace (.*)", "".join(blocks(page, "bash")), re.MULTILINE):
+        for pattern, stand_in in STAND_INS.items():
+            line = re.sub(pattern, stand_in, line)
+        if "--sdm" not in line:
+            yield shlex.split(line, comments=True)
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory, tiny_bert):
+    folder, bios = tmp_path_factory.mktemp("manual"), invent_biographies(300, seed=0)
+    make_classifier(folder / "model")
+    bios.to_csv(folder / "bios.csv", index=False)
+    guess = bios["occupation"].mask(bios.index % 5 == 0, "nurse")
+    bios.assign(truth=bios["occupation"], guess=guess).to_csv(folder / "predictions.csv")
+    for file in ("identity-fractions/comments.csv", "paired-scores-no-label/scores.csv"):
+        shutil.copy(REPOSITORY / "tests/scoring/cases" / file, folder)
+    study = {"name": "NAME", "data": {"path": "bios.csv", "label": "occupation", "group": "gender"}}
+    study |= {
+        "models": {"tiny": str(tiny_bert)},
+        "seeds": 1,
+        "analyses": [],
+        "train": {"epochs": 1},
+    }
+    write_study(folder, study)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        run_pending(surveyed(study)[0], skip=())
+    return folder
+
+
+@pytest.fixture(scope="module")
+def passed():
+    return set()
+
+
+@pytest.mark.parametrize("page", [one for one in PAGES if any(commands(one))], ids=lambda p: p.name)
+def test_commands(page, prepared, passed, tmp_path, tiny_bert, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(prepared, tmp_path / "work"))
+    monkeypatch.setattr("biastrace.commands.drafting.study_file.DEFAULT_MODEL", str(tiny_bert))
+    for words in commands(page):
+        output = words[-1] if ">" in words else None
+        words = words[:-2] if output else words
+        if tuple(words) in passed and not output:
+            continue
+        if words[0] == "run":
+            # Other tests run studies to their end.
+            biastrace(*words, *["-n"] * ("--unlock" not in words), cwd=".")
+        else:
+            shutil.rmtree("my-model", ignore_errors=True)
+            done = CliRunner().invoke(app, words, catch_exceptions=False)
+            is_gated = {"--limit", "--against"} & set(words)
+            assert done.exit_code in ((0, 3, 4) if is_gated else (0,)), done.output
+            if output:
+                Path(output).write_bytes(done.stdout_bytes)
+        passed.add(tuple(words))
+
+
+@pytest.mark.parametrize("name", ["audit.md", "compare-methods.md", "your-predictions.md"])
+def test_python(name, prepared, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(prepared, tmp_path / "work"))
+    (code,) = blocks(REPOSITORY / "docs" / name, "python")
+    given = {"model": "model", "my_frames": [f"The {{term}} one is number {n}." for n in range(9)]}
+    exec(code, given)
+    (result,) = (
+        given[key] for key in ("found", "study", "audit") if hasattr(given.get(key), "_repr_html_")
+    )
+    assert "What do I ship?" in result._repr_html_()
+    assert isinstance(getattr(result, "verdicts", getattr(result, "terms", None)), pd.DataFrame)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in titles
+            ]
