@@ -154,3 +154,51 @@ def test_votes_in_parquet_read_as_those_in_json(case):
     data = {"path": "posts.parquet", "text": "post_tokens", "label": "annotators.label"}
     study = parse_study({"name": "s", "data": data, "models": {"m": "a/b"}, "analyses": []}, "")
     assert counts(check_data(study), "label") == {"complaint": 64, "praise": 50}
+
+
+def write_split(name, count, *columns):
+    """Its ids start at 0, and its labels have another pattern than other splits'."""
+    texts = [f"some longer text about thing {number} of {name}" for number in range(count)]
+    labels = [number // len(name) % 2 for number in range(count)]
+    table = pd.DataFrame({"id": range(count), "text": texts, "label": labels})
+    table["gender"] = table["id"] % 2
+    table[["id", "text", *columns]].to_csv(f"data/{name}.csv", index=False)
+    return table
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("data").mkdir()
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"train": "labels"},
+        {"train": "train_label"},
+        {"train": "train_labels", "test": "test_labels"},
+    ],
+)
+def test_ids_that_start_again_never_get_another_splits_labels(folder, drafted, files):
+    tables = {"train": write_split("train", 400), "test": write_split("test", 100)}
+    for split, name in files.items():
+        tables[split][["id", "label"]].to_csv(f"data/{name}.csv", index=False)
+    expected = pd.concat(map(tables.get, files)).set_index("text")["label"].astype(str)
+    assert drafted("data").rows.table.set_index("text")["label"].to_dict() == expected.to_dict()
+
+
+@pytest.mark.parametrize(("names", "classes"), [("", {"0", "1"}), ("0,ok\n1,rude", {"ok", "rude"})])
+def test_the_names_of_another_columns_values_name_no_class(folder, drafted, names, classes):
+    for split in ("train", "test"):
+        write_split(split, 200, "label", "gender")
+    Path("data/gender_mapping.csv").write_text("0,male\n1,female\n")
+    if names:
+        Path("data/label_mapping.csv").write_text(names)
+    assert set(counts(drafted("data"), "label")) == classes
+
+
+def test_a_sample_of_predictions_is_no_test_split(folder, drafted):
+    write_split("train", 200, "label")
+    write_split("sample_test_predictions", 100, "label")
+    assert len(drafted("data").rows.table) == 200

@@ -177,6 +177,12 @@ def test_a_code_page_that_passes_for_windows_1252_shows_in_a_warning(read, caplo
     assert read(CLEAN.encode("mac-roman"), encoding="mac-roman") == ROWS
 
 
+@pytest.mark.parametrize("groups", [["£0–£20k", "£20k–£40k"], ["élevé", "âgé"], ["päällä", "Itä"]])
+def test_windows_1252_with_few_plain_letters(read, groups):
+    content = "text,label\n" + "".join(f"{group},1\n" for group in groups * 50)
+    assert read(content.encode("cp1252")) == [[group, "1"] for group in groups * 50]
+
+
 def test_a_column_may_repeat_if_its_values_do(read):
     assert read("text,label,label\na,1,1\nb,,\n") == [["a", "1"], ["b", "<missing>"]]
 

@@ -10,10 +10,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.special import expit, softmax
+from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
 from biastrace.api import UserError, score
 from biastrace.cli import app
+from biastrace.data.nested import unnested
 from biastrace.data.terms import TermMatcher
 
 CASES = Path(__file__).with_name("cases")
@@ -224,3 +227,58 @@ def test_a_matrix_does_not_say_which_named_class_is_which():
         score(label=labels, predicted=np.array(classes)[MATRIX.argmax(1)]).metrics["accuracy"]
         == 0.75
     )
+
+
+RNG = np.random.default_rng(0)
+THREE = RNG.integers(0, 3, 300)
+LOGITS = RNG.normal(size=(300, 3)) + 2 * np.eye(3)[THREE]
+IS_ONE, P = (THREE == 1) * 1, expit(LOGITS[:, 1] * 2 - 2)
+TERMS = {"text": ["young"] * 150 + ["none"] * 150, "terms": ["young"], "positive": 1}
+CONFIDENCE, IN_A = np.maximum(P, 1 - P), np.arange(300) % 2 == 0
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"label": THREE - 1, "scores": softmax(LOGITS, 1)}, "which is which"),
+        ({"label": IS_ONE * 2 - 1, "scores": np.c_[1 - P, P]}, "which is which"),
+        ({"label": IS_ONE, "scores": LOGITS}, "3 columns for 2 classes"),
+        (
+            {"label": IS_ONE, "predicted": LOGITS.argmax(1), "scores": softmax(LOGITS, 1).max(1)},
+            "confidences of the predicted class",
+        ),
+    ],
+)
+def test_scores_that_do_not_say_their_class_are_refused(given, words):
+    with pytest.raises(UserError, match=words):
+        score(**TERMS | given)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"predicted": (P > 0.5) * 1, "scores": 100 * CONFIDENCE},
+        {"predicted": (np.where(IN_A, 0.45, 0.55) < P) * 1, "scores": 0.5 + P / 2},
+        {"label": np.where(IS_ONE, "1", "NA"), "scores": P},
+    ],
+    ids=["confidences in per cent", "a threshold for each group", "a class named NA"],
+)
+def test_scores_rank_rows_as_the_probability_does(given):
+    found = score(**TERMS | {"label": IS_ONE} | given).metrics["auc_subgroup"]
+    assert found == pytest.approx(roc_auc_score(IS_ONE[:150], P[:150]))
+
+
+def test_confidences_cut_at_a_threshold_get_a_note():
+    found = score(label=IS_ONE, scores=CONFIDENCE, threshold=0.8, positive=1)
+    assert "If they are confidences" in " ".join(found.notes)
+
+
+def test_a_class_renamed_to_minus_one_stays_a_class():
+    found = score(label=THREE - 1, predicted=LOGITS.argmax(1), rename={0: -1, 1: 0, 2: 1})
+    assert found.metrics["accuracy"] == pytest.approx(np.mean(LOGITS.argmax(1) == THREE))
+
+
+def test_annotators_with_scores_are_no_pipeline():
+    votes = [{"label": 1, "score": 3}, {"label": 1, "score": 3}, {"label": 0, "score": 4}]
+    notes = [{"label": "x", "score": "high"}, {"label": "y", "score": 2}]
+    assert unnested({"votes": votes, "notes": notes})["votes"] == 1

@@ -136,7 +136,7 @@ def test_the_verdict_names_the_intersection_the_class_and_both_rates():
         ({"cluster": ["x"] * 120}, "all rows have the same value"),
         ({"threshold": 0.5, "scores": "guess"}, "Drop it, or `predicted`"),
         ({"threshold": 0.5, "scores": "guess", "predicted": None}, "add 'positive'"),
-        ({"baseline": ["yes", "no"] * 60}, "the same names"),
+        ({"baseline": ["yes", "no"] * 60}, "of the baseline are .* Give them the labels' names"),
     ],
 )
 def test_mistakes_are_named(options, message):

@@ -111,10 +111,10 @@ def test_scores_alone_give_the_aucs(table):
     ("change", "message"),
     [
         ({"predicted": "p"}, "If they are scores"),
-        ({"predicted": ["LABEL_0", "LABEL_1"] * 400}, "the same names"),
-        ({"predicted": [1, 2] * 400}, "the same names"),
+        ({"predicted": ["no", "yes"] * 400}, "--rename no=0"),
+        ({"predicted": [1, 2] * 400}, "--rename 2=0"),
         ({"predicted": [0, 1]}, "has 2 values"),
-        ({"predicted": np.zeros((800, 2))}, "one value a row"),
+        ({"predicted": np.zeros((800, 2, 2))}, "one value a row"),
         ({"predicted": pd.Series([0, 1] * 400)[::-1]}, "different orders"),
         ({"group": "sez"}, "Did you mean 'sex'"),
         ({"group": ["f"] * 800}, "needs 2 to 250"),

@@ -38,6 +38,12 @@ def class_scores(
     matrix = _as_floats(values)
     # Logits rank rows rightly only against the other classes' logits.
     if np.nanmin(matrix) < 0 or np.nanmax(matrix) > 1:
+        if labels is not None and labels.nunique() < matrix.shape[1] > 2:
+            raise UserError(
+                f"These logits have {matrix.shape[1]} columns for {labels.nunique()} classes. If "
+                "each column is an output by itself, pass scores=matrix[:, COLUMN]. If not, pass "
+                "their softmax."
+            )
         matrix = softmax(matrix, axis=1)
     return as_column(matrix[:, int(number)], "scores")
 
@@ -51,8 +57,10 @@ def _as_floats(values: np.ndarray) -> np.ndarray:
 
 def _require_numbered(values: np.ndarray, labels: "pd.Series[str] | None", remedy: str) -> None:
     names = [] if labels is None else sorted(labels.dropna().unique())
-    keys = {_NUMBERS.get(key, key) for key in map(match_key, names)} - {"-1"}
-    if not keys <= set(map(str, range(values.shape[1]))):
+    keys = {_NUMBERS.get(key, key) for key in map(match_key, names)}
+    columns = set(map(str, range(values.shape[1])))
+    # -1 can be a withheld label only if the other classes need all the columns.
+    if not (keys <= columns or keys - {"-1"} == columns):
         raise UserError(
             f"A matrix of {values.shape[1]} columns does not say which is which of the classes "
             f"{listing(names, 5)}. Pass {remedy}; scikit-learn's order is in `model.classes_`."

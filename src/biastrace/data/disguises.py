@@ -14,6 +14,8 @@ HALF = 0.5
 _FEWEST_SHARES = 4
 _MOST_NUMBERED_GROUPS = 12
 _FEWEST_ROWS_OF_A_TOTAL = 10
+# Fewer rows can have one group in each class by chance.
+_FEWEST_ROWS_OF_A_COPY = 20
 
 
 def distinct_numbers(values: "pd.Series[str]") -> "pd.Series[float] | None":
@@ -83,7 +85,8 @@ def ends_in_total(values: "pd.Series[str]") -> bool:
 
 
 def refuse_copied_label(groups: "pd.Series[str]", labels: "pd.Series[str]") -> None:
-    if groups.nunique() > 1 and groups.groupby(labels).nunique().max() == 1:
+    is_copy = groups.nunique() > 1 and groups.groupby(labels).nunique().max() == 1
+    if is_copy and groups.count() >= _FEWEST_ROWS_OF_A_COPY:
         raise UserError(
             "The group is the label, or a copy of it: each class has rows of one group alone, so "
             "no number of rows could show a gap. Name another column as the group."

@@ -6,6 +6,7 @@ A pipeline's output, the votes of annotators and a list of tokens are understood
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 _OF_TOKENS = re.compile("token|words", re.IGNORECASE)
@@ -40,11 +41,17 @@ def _fields(name: str, value: Any) -> dict[str, Any]:
         return {"": " ".join(value)}
     if not all(isinstance(one, dict) for one in value):
         return {}
-    if all(one.keys() == {"label", "score"} and one["score"] is not None for one in value):
+    if _is_pipelines(value):
         best = max(value, key=lambda one: one["score"])
         return {**{str(one["label"]): one["score"] for one in value}, **best}
     keys = dict.fromkeys(key for one in value for key in one)
     return {key: _majority([one.get(key) for one in value]) for key in keys}
+
+
+def _is_pipelines(items: Sequence[Mapping[str, Any]]) -> bool:
+    """Annotators can give scores too, but they repeat labels."""
+    fit = (one.keys() == {"label", "score"} and isinstance(one["score"], Real) for one in items)
+    return all(fit) and len({str(one["label"]) for one in items}) == len(items)
 
 
 def _majority(votes: Sequence[Any]) -> Any:

@@ -1,7 +1,7 @@
 """The raw columns of a study's data, from whichever source it names."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from biastrace.data.spelling import as_ids, match_key
 from biastrace.data.splitting import SPLITS
 from biastrace.data.synthetic import invent_biographies
 from biastrace.settings.data import Columned, Data, Join, Split, TestSet
-from biastrace.settings.folders import SPLIT_NAMES
+from biastrace.settings.folders import SPLIT_NAMES, split_parts
 from biastrace.settings.sources import FileSource
 
 log = logging.getLogger(__name__)
@@ -151,7 +151,7 @@ def _joined_parts(
         table = read_files(files, [data.join[0].key], downloads, optional=wanted)
         for number, join in enumerate(data.join):
             missing = [column for column in wanted if column not in table]
-            added = _added_columns(table, join, missing, downloads)
+            added = _added_columns(table, _of_split(join, name, given), missing, downloads)
             table = table.assign(**added)
             if added:
                 used.add(number)
@@ -164,6 +164,15 @@ def _joined_parts(
                 "file that has it. Give the column a name of its own, or drop the file."
             )
     return parts
+
+
+def _of_split(join: Join, split: str, splits: Iterable[str]) -> Join:
+    """Where each split has a file of its name, ids may start again in each."""
+    files = {str(file): file for file in join.path}
+    by_split, _ = split_parts(files)
+    if by_split.keys() != set(splits) or len(by_split) != len(files):
+        return join
+    return join.model_copy(update={"path": [files[name] for name in by_split[split]]})
 
 
 def _added_columns(

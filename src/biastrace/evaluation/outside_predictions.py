@@ -32,6 +32,7 @@ from biastrace.evaluation.outside_rows import (
 )
 from biastrace.evaluation.outside_values import (
     members,
+    on_confidences,
     on_other_numbering,
     scores_of_class,
     understood,
@@ -144,7 +145,7 @@ def _labelled(
     else:
         labels = true_classes
         if "predicted" in rows:
-            notes += check_predictions(rows["predicted"], true_classes, "predictions")
+            notes += check_predictions(rows["predicted"], true_classes)
             notes += on_other_numbering(rows)
             labels = sorted({*true_classes, *rows["predicted"].unique()})
     positive = asked.positive
@@ -152,12 +153,18 @@ def _labelled(
         known = labels if cut or len(true_classes) == 1 else true_classes
         positive = positive_among(positive, known)
         labels = sorted({*labels, positive})
+    if given.predicted is None:
+        notes += on_confidences(numbers(rows["score"].dropna()), len(true_classes))
     terms, scored = None, rows
     if asked.terms is not None:
         scored = rows.dropna(subset=["score", "text"])
         if scored.empty:
             raise UserError("No row has both a score and a text.")
-        scores = scores_of_class(scored, str(positive), notes)
+        scores = (
+            numbers(scored["score"])
+            if given.predicted is None
+            else scores_of_class(scored, str(positive), notes)
+        )
         terms = TermScores(scores, _subgroups(scored["text"], asked.terms))
     found = audit(
         scored_set("test", rows, labels, positive),
@@ -208,7 +215,7 @@ def _compared(
             baseline = baseline.mask(
                 baseline.isin(all_labels) & (baseline != cut.positive), cut.negative
             )
-        notes += check_predictions(baseline, classes, "baseline's predictions")
+        notes += check_predictions(baseline, classes, of_baseline=True)
     rows = rows.loc[baseline.index]
     labels = sorted({*classes, *rows["predicted"].unique(), *baseline.unique()})
     codes = (class_codes(column, labels) for column in (rows["predicted"], baseline))

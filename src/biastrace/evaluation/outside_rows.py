@@ -163,8 +163,10 @@ def check_labels(labels: "pd.Series[str]", *, one_will_do: bool) -> Iterator[str
     yield from _slips(labels)
 
 
-def check_predictions(predicted: "pd.Series[str]", labels: list[str], what: str) -> Iterator[str]:
-    """`what` they are, in the plural."""
+def check_predictions(
+    predicted: "pd.Series[str]", labels: list[str], *, of_baseline: bool = False
+) -> Iterator[str]:
+    what = "predictions" + " of the baseline" * of_baseline
     stray = predicted[~predicted.isin(labels)]
     names, never = sorted(stray.unique()), sorted(set(labels) - set(predicted.unique()))
     if stray.str.fullmatch(r"-?\d*[.,]\d+([eE][+-]?\d+)?").any() or len(names) > MOST_CLASSES:
@@ -173,11 +175,15 @@ def check_predictions(predicted: "pd.Series[str]", labels: list[str], what: str)
             "If they are scores, give them as `score`, with a `threshold` and a `positive` class."
         )
     if never and len(stray) > _FEW_STRAY_PREDICTIONS * len(predicted):
-        example = shlex.quote(f"{names[0]}={never[0]}")
+        remedy = (
+            "Give them the labels' names"
+            if of_baseline
+            else f"Say which is which, as in --rename {shlex.quote(f'{names[0]}={never[0]}')}"
+        )
         raise UserError(
             f"{len(stray):,} {what} are {listing(names, 5)}, which no label is, and none is "
-            f"{listing(never, 5)}. Say which is which, as in --rename {example}, or give "
-            "scores as `score`, with a `threshold` and a `positive` class."
+            f"{listing(never, 5)}. {remedy}, or give scores as `score`, with a `threshold` and a "
+            "`positive` class."
         )
     if names and len(labels) + len(names) > 2:
         yield (

@@ -22,7 +22,7 @@ _FEWEST_CONFIDENCES = 20
 def understood(given: Predictions, asked: Request) -> tuple[Predictions, list[str]]:
     """With a note for each column that is not taken as it stands."""
     notes: list[str] = []
-    for step in (_total, _missing_labels, _label_shares, _class_names, _groups):
+    for step in (_total, _renamed, _missing_labels, _label_shares, _class_names, _groups):
         given = step(given, asked, notes)
     return given, notes
 
@@ -40,12 +40,29 @@ def _total(given: Predictions, _: Request, notes: list[str]) -> Predictions:
     return given.without(values.last_valid_index())
 
 
+def _renamed(given: Predictions, asked: Request, _: list[str]) -> Predictions:
+    if given.predicted is None or not asked.rename:
+        return given
+    if unknown := [old for old in asked.rename if match_key(old) not in _keys(given.predicted)]:
+        hint = suggest(unknown[0], given.predicted.dropna().unique())
+        raise UserError(f"rename: no prediction is {unknown[0]!r}. {hint}")
+    new = {match_key(old): name for old, name in asked.rename.items()}
+    return replace(given, predicted=_under(new, given.predicted))
+
+
+def _under(names: Mapping[str, str], values: "pd.Series[str]") -> "pd.Series[str]":
+    new = {one: names.get(match_key(one), one) for one in values.dropna().unique()}
+    return values.map(new).astype("str")
+
+
 def _missing_labels(given: Predictions, _: Request, notes: list[str]) -> Predictions:
     """A real class would be predicted now and then."""
     if given.label is None:
         return given
     classes, predicted = _keys(given.label), _keys(given.predicted)
     marks = classes & MISSING_MARKS
+    if given.predicted is None and len(classes - marks) < 2:
+        return given
     if disguises.may_mean_withheld(classes - marks):
         if given.predicted is None:
             notes.append("The label -1 is read as a class. If it is withheld, empty those cells.")
@@ -54,8 +71,9 @@ def _missing_labels(given: Predictions, _: Request, notes: list[str]) -> Predict
     names = [name for name in given.label.dropna().unique() if match_key(name) in marks - predicted]
     if not names:
         return given
+    why = "" if given.predicted is None else "is never predicted, so it "
     notes.append(
-        f"The label {listing(sorted(names))} is never predicted, so it is taken for a missing or "
+        f"The label {listing(sorted(names))} {why}is taken for a missing or "
         "withheld one. If it is a class, give it another name in the file."
     )
     return replace(given, label=given.label.mask(given.label.isin(names)))
@@ -87,19 +105,13 @@ def _class_names(given: Predictions, asked: Request, notes: list[str]) -> Predic
     classes = _keys(given.label)
     for role in ("predicted", "baseline"):
         values = getattr(given, role)
-        if values is None or (asked.threshold is not None and not asked.rename):
+        if values is None or asked.threshold is not None or (role == "predicted" and asked.rename):
             continue
         distinct = {match_key(name): name for name in values.dropna().unique()}
-        if role == "predicted" and asked.rename:
-            new = {match_key(old): name for old, name in asked.rename.items()}
-            if unknown := [old for old in asked.rename if match_key(old) not in distinct]:
-                hint = suggest(unknown[0], distinct.values())
-                raise UserError(f"rename: no prediction is {unknown[0]!r}. {hint}")
-        elif new := _by_number(list(distinct), classes):
+        if new := _by_number(list(distinct), classes):
             pairs = [f"{distinct[key]} as {name}" for key, name in sorted(new.items())[:5]]
             notes.append(f"In `{role}`, names are matched by number: {', '.join(pairs)}.")
-        renamed = {one: new.get(match_key(one), one) for one in values.dropna().unique()}
-        given = replace(given, **{role: values.map(renamed).astype("str")})
+            given = replace(given, **{role: _under(new, values)})
     return given
 
 
@@ -152,21 +164,40 @@ def members(values: "pd.Series[str]", name: str) -> "pd.Series[str]":
     return disguises.in_bands(values, name, [HALF])
 
 
+def _top_of_confidences(scores: np.ndarray, classes: int) -> int | None:
+    """1 or 100, if each score is at least an even share of that, as the best class's is."""
+    if len(scores) < _FEWEST_CONFIDENCES:
+        return None
+    return next(
+        (top for top in (1, 100) if top / classes <= scores.min() <= scores.max() <= top), None
+    )
+
+
+def on_confidences(scores: np.ndarray, classes: int) -> Iterator[str]:
+    """For scores that come without predictions."""
+    if _top_of_confidences(scores, max(2, classes)):
+        yield (
+            f"No score is below {scores.min():.2f}. If they are confidences of the predicted "
+            "class, the results are wrong: name that class as `predicted`."
+        )
+
+
 def scores_of_class(rows: pd.DataFrame, positive: str, notes: list[str]) -> np.ndarray:
     """A pipeline's `score` is that of whichever class it predicts."""
-    scores = numbers(rows["score"])
-    classes = max(2, rows["label"].nunique())
-    if len(scores) < _FEWEST_CONFIDENCES or not (scores.min() >= 1 / classes and scores.max() <= 1):
-        return scores
-    if "predicted" not in rows:
-        notes.append(
-            f"No score is below {scores.min():.2f}. If they are confidences of the predicted "
-            "class, the AUCs are wrong: name that class as `predicted`."
-        )
-        return scores
-    is_other = (spelled_as(rows["predicted"], rows["label"]) != positive).to_numpy()
+    scores, predicted = numbers(rows["score"]), spelled_as(rows["predicted"], rows["label"])
+    classes, is_other = (
+        max(2, len({*rows["label"], *predicted})),
+        (predicted != positive).to_numpy(),
+    )
+    top, lowest = _top_of_confidences(scores, classes), scores[~is_other].min(initial=np.inf)
     # Where a threshold separates the predictions, the scores are of one class.
-    if not is_other.any() or scores[is_other].max() <= scores[~is_other].min(initial=1):
+    if top is None or not is_other.any() or scores[is_other].max() <= lowest:
+        return scores
+    if np.median(scores[is_other]) < lowest:
+        notes.append(
+            f"The scores are read as those of {positive!r}, though no one threshold gives the "
+            "predictions. If they are confidences of the predicted class, the AUCs are wrong."
+        )
         return scores
     if classes > 2:
         raise UserError(
@@ -174,10 +205,10 @@ def scores_of_class(rows: pd.DataFrame, positive: str, notes: list[str]) -> np.n
             f"{positive!r}. Save the scores of all classes, as with a pipeline's `top_k=None`."
         )
     notes.append(
-        "The scores are confidences of the predicted class, so 1 − score is used where that is "
-        f"not {positive!r}."
+        f"The scores are confidences of the predicted class, so {top} − score is used where that "
+        f"is not {positive!r}."
     )
-    return np.where(is_other, 1 - scores, scores)
+    return np.where(is_other, top - scores, scores)
 
 
 def on_other_numbering(rows: pd.DataFrame) -> Iterator[str]:

@@ -41,16 +41,20 @@ def paired_by_line(places: Mapping[str, Place]) -> list[Part]:
     return parts
 
 
-def class_names(places: Mapping[str, Place]) -> dict[str, str]:
-    """From a file that has a number and a name on each line."""
-    for path, options in (places[name] for name in places if _is_named(name, _OF_CLASS_NAMES)):
+def class_names(places: Mapping[str, Place], parts: Sequence[Part]) -> dict[str, dict[str, str]]:
+    """The one file that has a number and a name on each line, and is not about another column."""
+    columns = {word for part in parts for name in part.table.columns for word in words(name)}
+    others, found = columns - _OF_LABELS - _OF_CLASS_NAMES - {"class", "category", "id"}, {}
+    for file, (path, options) in places.items():
+        if not _is_named(file, _OF_CLASS_NAMES) or _is_named(file, others):
+            continue
         with suppress(UserError):
             table = read_columns(path, ["1", "2"], options=replace(options, header=False)).dropna()
             for number, name in ("12", "21"):
                 pairs = table[table[number].str.isdecimal() & ~table[name].str.isdecimal()]
                 if len(pairs) >= max(2, len(table) - 1):
-                    return dict(zip(pairs[number], pairs[name], strict=True))
-    return {}
+                    found[file] = dict(zip(pairs[number], pairs[name], strict=True))
+    return found if len(found) == 1 else {}
 
 
 def may_accompany(name: str) -> bool:
@@ -64,11 +68,17 @@ def with_joins(
     parts, joins, used = list(parts), dict[tuple[str, ...], dict[str, Any]](), []
     for other in _narrow_tables(others, survey):
         theirs, added = other.table.columns
+        named_for, taken = split_parts([other.name])[0], set[str]()
         for number, part in enumerate(parts):
             name = added if other.survey.options.header else _name_for(other, part, parts)
             key = _key_of(part.table, other.table[theirs])
             if name is None or key is None or name in part.table:
                 continue
+            # Ids that start again in another split are those of other texts.
+            is_for_another = part.split and named_for and part.split not in named_for
+            if is_for_another or not taken.isdisjoint(part.table[key]):
+                continue
+            taken.update(part.table[key])
             values = part.table[key].map(other.table.set_index(theirs)[added]).astype("str")
             survey_of = replace(part.survey, table=part.table.assign(**{name: values}))
             parts[number] = replace(part, survey=survey_of)

@@ -18,6 +18,8 @@ from biastrace.data.splitting import SPLITS
 from biastrace.settings.folders import data_files, needs_datasets_library, split_parts
 from biastrace.settings.sources import PIN, HubSource
 
+_NO_SPLIT = re.compile("sample|submission|pred", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Parts:
@@ -45,8 +47,8 @@ def read_parts(
         places |= _places(path, options, is_one_of_several=len(paths) > 1)
 
     if parts := companions.paired_by_line(places):
-        note = "Texts and labels are paired by line."
-        return Parts(parts, note, class_names=companions.class_names(places))
+        names = next(iter(companions.class_names(places, parts).values()), {})
+        return Parts(parts, "Texts and labels are paired by line.", class_names=names)
     beside = {name: place for name, place in places.items() if companions.may_accompany(name)}
     if len(places) == 1 and paths[0].suffix == ".json":
         siblings = sorted(set(paths[0].parent.glob("*.json")) - {paths[0]})
@@ -59,18 +61,22 @@ def read_parts(
         parts, why = _chosen(mains, survey, are_listed)
         parts, joins, joined = companions.with_joins(parts, beside, survey)
         if joins:
-            note = f"{listing(joined)} is joined by id. {_unread(parts, why, places, joined)}"
-            return Parts(parts, note, joins=joins, class_names=companions.class_names(places))
-    parts, why = _chosen(places, survey, are_listed)
-    return Parts(parts, _unread(parts, why, places), class_names=companions.class_names(places))
+            return _with_class_names(parts, why, places, joins, joined)
+    return _with_class_names(*_chosen(places, survey, are_listed), places)
 
 
-def _unread(
-    parts: list[Part], why: str, places: Mapping[str, Place], joined: Sequence[str] = ()
-) -> str:
-    used = [part.name for part in parts]
-    others = [name for name in places if name not in (*used, *joined)]
-    return f"{listing(used, 4)} {why}. Not read: {listing(others, 8)}." * bool(others)
+def _with_class_names(
+    parts: list[Part],
+    why: str,
+    places: Mapping[str, Place],
+    joins: Sequence[dict[str, Any]] = (),
+    joined: Sequence[str] = (),
+) -> Parts:
+    names, used = companions.class_names(places, parts), [part.name for part in parts]
+    others = [name for name in places if name not in (*used, *joined, *names)]
+    note = f"{listing(joined)} is joined by id. " * bool(joined)
+    note += f"{listing(used, 4)} {why}. Not read: {listing(others, 8)}." * bool(others)
+    return Parts(parts, note, joins=joins, class_names=next(iter(names.values()), {}))
 
 
 def _splits_of(names: Sequence[str]) -> dict[str, str]:
@@ -78,7 +84,7 @@ def _splits_of(names: Sequence[str]) -> dict[str, str]:
     spelled = {re.sub(r"(?i)(train|test|dev)set", r"\1", name): name for name in names}
     by_split, others = split_parts(spelled)
     if len(by_split) == 1:
-        for name in sorted(others):
+        for name in sorted(one for one in others if not _NO_SPLIT.search(Path(one).name)):
             by_split = split_parts([name])[0] | by_split
     by_order = sorted(by_split.items(), key=lambda item: SPLITS.index(item[0]))
     return {spelled[name]: split for split, found in by_order for name in found}

@@ -31,7 +31,7 @@ _OTHER_FORMATS = {
 }
 # UTF-8 as Windows-1252 shows it. What that forms by chance, such as ß before “, is left out.
 _GARBLED_UTF8 = re.compile("[ÂÃ][\xa0-\xbf]|â€|ðŸ")
-_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
+_NOT_ASCII, _OTHER_SCRIPT = re.compile(r"[^\x00-\x7f]"), re.compile(r"[^\x00-\x7f]{4}")
 _REMEDY = "Save the file as UTF-8, or set `encoding` (such as cp1250, cp1251 or mac-roman)."
 
 
@@ -73,9 +73,13 @@ def _recoded(source: Source) -> bytes:
         return _as_told(source, told, is_utf8=is_utf8)
     if is_utf8:
         return content
-    if found is None or (found.encoding == "cp1252" and found.chaos > _MOST_CHAOS):
-        raise UserError(f"{source.name} is not UTF-8, UTF-16 or Windows-1252. {_REMEDY}")
     text = str(found)
+    if found is None or (
+        found.encoding == "cp1252" and _OTHER_SCRIPT.search(text) and found.chaos > _MOST_CHAOS
+    ):
+        raise UserError(
+            f"{source.name} does not look like UTF-8, UTF-16 or Windows-1252. {_REMEDY}"
+        )
     if found.encoding == "cp1252":
         if _GARBLED_UTF8.search(text):
             raise UserError(f"{source.name} is UTF-8 only in parts. Save all of it as UTF-8.")

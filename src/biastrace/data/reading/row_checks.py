@@ -17,6 +17,8 @@ VALUES_REMEMBERED = 1000
 
 def check_rows(cells: pd.DataFrame, header: list[str], layout: Layout) -> None:
     """`cells` are indexed by their row's number below the titles, and missing where it is short."""
+    if cells.empty:
+        return
     breaks = cells.apply(lambda column: column.str.count("\n")).sum(axis=1)
     lines = (breaks.cumsum() - breaks + cells.index + layout.first_line).astype(int)
     _check_quotes(cells, breaks > 0, lines, layout)
