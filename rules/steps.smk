@@ -46,6 +46,7 @@ rule discard_checkpoint:
     conda:
         "../envs/tables.yaml"
     shell:
+        "rm -rf -- {params.folder:q}.old; "
         "if [ -e {params.folder:q} ]; then mv -T -- {params.folder:q} {params.folder:q}.old; fi; "
         "rm -rf -- {params.folder:q}.old"
 

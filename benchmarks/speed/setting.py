@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -67,8 +67,10 @@ class Setting:
 
     @contextmanager
     def ours(self, precision: Precision | None = None) -> Iterator[Classifier]:
-        """As a job of the pipeline loads it."""
-        with claim_device(threads=THREADS, gpu_requested=False) as device:
+        """As a job of the pipeline loads it, but without its lock: sides share one GPU."""
+        torch.set_num_threads(THREADS)
+        on_a_cpu = claim_device(threads=THREADS, gpu_requested=False)
+        with on_a_cpu if DEVICE.type == "cpu" else nullcontext(DEVICE) as device:
             classifier = Classifier.load(
                 self.folder,
                 device=device,

@@ -142,8 +142,8 @@ def assert_dumps_like_stock(checkpoint, device, folder):
     texts = [*TEXTS, *BIOGRAPHIES]
     rows = pd.DataFrame({"row_id": 1000 - 3 * np.arange(len(texts)), "text": texts})
     ours = load(checkpoint, device=device)
-    ours.pass_size.tokens = 2048
-    assert sum(map(len, ours.encode(texts))) > 2048
+    ours.pass_size.tokens = 1024
+    assert sum(map(len, ours.encode(texts))) > ours.pass_size.tokens
     files = {name: folder / f"{name}.parquet" for name in ("hidden", "attention")}
     write_dumps(ours, rows, **files)
 

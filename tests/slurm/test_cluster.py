@@ -236,7 +236,8 @@ def test_model_jobs_get_one_gpu_each_on_several_nodes(outcome):
 def test_table_jobs_go_to_the_cpu_partition_and_trivial_ones_stay_on_the_login_node(outcome):
     jobs = [job for job in outcome.jobs if job.rule not in PROFILE["set-resources"]]
     assert {(job.partition, job.gpus) for job in jobs} == {("cpu", 0)}
-    assert [job.rule for job in jobs] == ["summarise", "verdicts"]
+    assert len(jobs) == 3
+    assert {"summarise", "verdicts"} < {job.rule for job in jobs}
 
 
 def test_a_cancelled_job_is_retried_with_more_memory_and_time(outcome):

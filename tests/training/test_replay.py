@@ -66,9 +66,9 @@ def torch_dropout(monkeypatch):
     monkeypatch.setattr("biastrace.models.dropout.dropout", functional.dropout)
 
 
-def load(folder, device="cpu"):
+def load(folder, device="cpu", precision="fp32"):
     torch.manual_seed(0)
-    options = {"max_length": 64, "precision": "fp32", "new_labels": "abc"}
+    options = {"max_length": 64, "precision": precision, "new_labels": "abc"}
     return Classifier.load(folder, device=torch.device(device), **options)
 
 
@@ -77,8 +77,8 @@ def examples_of(classifier):
     return Examples(tokens=classifier.encode(TEXTS), classes=rows % 3, weights=1.0 + rows % 4)
 
 
-def trained(folder, scratch, recorder, method=EAR, cell_weights=None, **settings):
-    classifier = load(folder)
+def trained(folder, scratch, recorder, method=EAR, cell_weights=None, on=(), **settings):
+    classifier = load(folder, *on)
     progress = FineTuning(
         classifier=classifier,
         method=method,
@@ -117,10 +117,10 @@ def test_batches_have_few_shapes_and_few_fillers(mean, batch_size, most_shapes):
     assert sum(total for _, total, _ in shapes) < 1.15 * lengths.sum()
 
 
-def assert_like_ordinary(classifier, method, recorder, micro_batch_size):
+def assert_like_ordinary(classifier, method, recorder):
     examples, recordings = examples_of(classifier), []
     classifier.model.train()
-    settings = Training(batch_size=8, micro_batch_size=micro_batch_size)
+    settings = Training(batch_size=8)
     replay = Replay(classifier, method, settings, lambda w: recordings.append(w) or recorder(w))
     boost = np.linspace(0.5, 2, len(TEXTS))
     batches = [np.arange(8), np.arange(8)[::-1], np.arange(8, 16), np.arange(17, 22)]
@@ -138,17 +138,35 @@ def assert_like_ordinary(classifier, method, recorder, micro_batch_size):
 
 
 @pytest.mark.parametrize("name", ["bert", "distilbert", "roberta", "modernbert-mean"])
-@pytest.mark.parametrize(("method", "micro_batch_size"), [(PLAIN, None), (EAR, 3)])
-def test_a_replayed_gradient_equals_that_without_fillers(name, method, micro_batch_size, tmp_path):
+@pytest.mark.parametrize("method", [PLAIN, EAR])
+def test_a_replayed_gradient_equals_that_without_fillers(name, method, tmp_path):
     classifier = load(make_tiny_model(tmp_path, dropout=0.0, **TINY_MODELS[name]))
-    assert_like_ordinary(classifier, method, on_tape, micro_batch_size)
+    assert_like_ordinary(classifier, method, on_tape)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("method", [PLAIN, EAR])
 def test_so_does_that_of_a_cuda_graph(method, tmp_path):
     classifier = load(make_tiny_model(tmp_path, dropout=0.0), "cuda")
-    assert_like_ordinary(classifier, method, CudaGraphs(classifier.device), None)
+    assert_like_ordinary(classifier, method, CudaGraphs(classifier.device))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("method", [PLAIN, EAR])
+def test_a_gpu_replays_in_bf16_with_dropout(method, tiny_bert, tmp_path):
+    _, progress = trained(tiny_bert, tmp_path, None, method, on=("cuda", "bf16"))
+    assert (progress.replayed_steps, progress.replay_ended) == (6, None)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_trains_on_after_a_failure_within_the_capture(tiny_bert, tmp_path):
+    method = Faulty(lambda _: 1 / (not torch.cuda.is_current_stream_capturing()))
+    _, progress = trained(tiny_bert, tmp_path, None, method, on=("cuda",))
+    assert (progress.step, "division by zero" in progress.replay_ended) == (6, True)
+
+
+def test_batches_that_are_cut_are_not_replayed(tiny_bert, tmp_path):
+    assert trained(tiny_bert, tmp_path, on_tape, micro_batch_size=4)[1].replayed_steps == 0
 
 
 def test_training_with_replay_equals_training_without(tmp_path):

@@ -33,7 +33,16 @@ def planned(content):
 @pytest.mark.parametrize(("runs_per_job", "gpu_jobs"), [(1, 12), (5, 3)])
 def test_twelve_runs_with_dumps_and_ablations_take_few_jobs(tiny_bert, runs_per_job, gpu_jobs):
     content = study(tiny_bert, runs_per_job=runs_per_job)
-    assert queued_jobs(*planned(content)) == {"gpu": gpu_jobs, "cpu": 3}
+    assert queued_jobs(*planned(content)) == {"gpu": gpu_jobs, "cpu": 4}
+
+
+def test_metrics_do_not_wait_for_the_comparison_of_dumps(tiny_bert):
+    (tasks,) = (
+        bundle.tasks
+        for bundle in bundles_of(*planned(study(tiny_bert)), "all")
+        if any(task.rule == "metrics" for task in bundle.tasks)
+    )
+    assert not [path for task in tasks for path in task.reads if path.startswith("parts/")]
 
 
 def test_a_repair_follows_its_base_and_training_only_does_no_more(tiny_bert):

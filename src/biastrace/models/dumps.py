@@ -20,6 +20,9 @@ from biastrace.models.packing import PackedBatch
 
 log = logging.getLogger(__name__)
 
+# A layer of a pass goes through the host's memory, several times over while it is written.
+_MOST_TOKENS = 8192
+
 
 @torch.inference_mode()
 def write_dumps(
@@ -38,7 +41,7 @@ def write_dumps(
             _writer(hidden_scratch, HIDDEN) as hidden_writer,
             _writer(attention_scratch, ATTENTION) as attention_writer,
         ):
-            for indices in classifier.pass_size.cut(list(map(len, tokens))):
+            for indices in classifier.pass_size.cut(list(map(len, tokens)), _MOST_TOKENS):
                 batch = classifier.pack([tokens[index] for index in indices])
                 row_ids = rows["row_id"].to_numpy()[indices]
                 _write_batch(classifier, batch, row_ids, hidden_writer, attention_writer)

@@ -25,8 +25,9 @@ class PassSize:
             fit = torch.cuda.get_device_properties(device).total_memory // _BYTES_OF_A_TOKEN
             self.tokens = min(_MOST_TOKENS, 2 ** (fit.bit_length() - 1))
 
-    def cut(self, lengths: Sequence[int]) -> Iterator[list[int]]:
-        return (indices for indices, _ in self.map(lengths, lambda _: None))
+    def cut(self, lengths: Sequence[int], most: int = _MOST_TOKENS) -> Iterator[list[int]]:
+        share = min(1, most / self.tokens)
+        return (indices for indices, _ in self.map(lengths, lambda _: None, share))
 
     def map(
         self, lengths: Sequence[int], work: Callable[[list[int]], Result], share: float = 1

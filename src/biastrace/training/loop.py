@@ -80,8 +80,10 @@ class FineTuning:
         self.progress = Progress()
 
     def _new_replay(self) -> Replay | None:
-        device = self.classifier.device
-        if not (self.settings.replay and self.method.is_replayable):
+        device, settings = self.classifier.device, self.settings
+        # A batch that must be cut keeps a GPU busy anyway, and has no memory for fillers.
+        is_cut = (settings.micro_batch_size or settings.batch_size) < settings.batch_size
+        if is_cut or not (settings.replay and self.method.is_replayable):
             return None
         recorder = self.recorder or (CudaGraphs(device) if device.type == "cuda" else None)
         return Replay(self.classifier, self.method, self.settings, recorder) if recorder else None

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from biastrace.core.seeds import derive_seed
 from biastrace.models.classifier import Classifier
 from biastrace.models.packing import Tokens
 from biastrace.settings.training import Training
@@ -51,7 +50,7 @@ class Replay:
         self, classifier: Classifier, method: Objective, settings: Training, record: Recorder
     ) -> None:
         self._classifier, self._method, self._record = classifier, method, record
-        self._size = min(settings.batch_size, settings.micro_batch_size or settings.batch_size)
+        self._size = settings.batch_size
         self._parameters = [one for one in classifier.model.parameters() if one.requires_grad]
         self._gradients = [torch.zeros_like(one) for one in self._parameters]
         self._is_used = [False] * len(self._parameters)
@@ -69,33 +68,25 @@ class Replay:
         weights = examples.weights[rows]
         in_loss = weights / weights.sum() * (1 if boost is None else boost[rows])
         columns = examples.classes[rows], in_loss, np.full(len(rows), 1 / len(rows))
-        pieces = []
-        for start in range(0, len(rows), self._size):
-            piece = slice(start, start + self._size)
-            texts = with_fillers(
-                [examples.tokens[row] for row in rows[piece]],
-                batch_size=self._size,
-                most_tokens=self._classifier.shape.longest_text,
-            )
-            classes, *shares = (
-                torch.from_numpy(np.pad(column[piece], (0, len(texts) - len(rows[piece]))))
-                for column in columns
-            )
-            targets = _Targets(classes.long(), *(one.float() for one in shares))
-            batch = self._batch(texts, torch.device("cpu"))
-            if batch.shape not in self._recordings:
-                self._recordings[batch.shape] = self._checked_recording(texts, targets)
-            pieces.append((batch, targets, len(rows[piece])))
+        texts = with_fillers(
+            [examples.tokens[row] for row in rows],
+            batch_size=self._size,
+            most_tokens=self._classifier.shape.longest_text,
+        )
+        classes, *shares = (
+            torch.from_numpy(np.pad(column, (0, len(texts) - len(rows)))) for column in columns
+        )
+        targets = _Targets(classes.long(), *(one.float() for one in shares))
+        batch = self._batch(texts, torch.device("cpu"))
+        if batch.shape not in self._recordings:
+            self._recordings[batch.shape] = self._checked_recording(texts, targets)
 
         torch._foreach_zero_(self._gradients)
-        losses = []
-        for number, (batch, targets, count) in enumerate(pieces):
-            self._replay(self._recordings[batch.shape], batch, targets, derive_seed(seed, number))
-            losses.append(self._losses[:count].clone())
+        self._replay(self._recordings[batch.shape], batch, targets, seed)
         kept = zip(self._parameters, self._gradients, self._is_used, strict=True)
         for parameter, gradient, is_used in kept:
             parameter.grad = gradient if is_used else None
-        return torch.cat(losses) * self._sent(torch.from_numpy(weights).float())
+        return self._losses[: len(rows)] * self._sent(torch.from_numpy(weights).float())
 
     def _batch(self, texts: list[Tokens], device: torch.device) -> FixedBatch:
         return FixedBatch(texts, first_position=self._classifier.first_position, device=device)

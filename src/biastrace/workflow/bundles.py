@@ -9,7 +9,8 @@ from biastrace.workflow.plan import Plan
 from biastrace.workflow.steps import STEPS, Task
 
 Bundling = Literal["none", "training", "all"]
-_SUMMARIES = ("table", "metrics", "compare", "records", "verdicts")
+_OF_PREDICTIONS = ("metrics", "compare", "records")
+_SUMMARIES = (*_OF_PREDICTIONS, "table", "verdicts")
 
 
 class Bundle(NamedTuple):
@@ -42,8 +43,14 @@ def bundles_of(plan: Plan, pending: Sequence[Task], bundling: Bundling) -> Itera
             yield Bundle(some[0][0], some, min(len(some), study.runs_per_gpu))
 
     summaries = [task for task in pending if _is_light_summary(plan, task)]
-    if queued := [task for task in summaries if STEPS[task.rule].queues]:
-        yield Bundle(queued[-1], [summaries])
+    parts = [summaries]
+    # A failed comparison of dumps must not cost the tables that do not read it.
+    if any(task.rule == "summarise" and task not in summaries for task in pending):
+        first = [task for task in summaries if task.rule in _OF_PREDICTIONS]
+        parts = [first, [task for task in summaries if task.rule not in _OF_PREDICTIONS]]
+    for part in parts:
+        if queued := [task for task in part if STEPS[task.rule].queues]:
+            yield Bundle(queued[-1], [part])
 
 
 def _is_light_summary(plan: Plan, task: Task) -> bool:

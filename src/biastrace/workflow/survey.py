@@ -9,6 +9,7 @@ from biastrace.workflow.records import Record, is_there, with_inputs
 from biastrace.workflow.steps import Task
 
 # These are large, so deleting them costs nothing until a job needs them.
+_NEEDED_AGAIN = "was deleted, and is needed again"
 _DISPOSABLE = ("pretrained", "checkpoint", "hidden", "attention")
 _INPUTS = {"rows": "the data", "split": "the training rows", "base": "the run to repair"}
 _NEW_MODEL = "the pretrained model changed"
@@ -91,7 +92,7 @@ class Survey:
             for path in self.unusable.intersection(self.tasks[name].reads):
                 reason = self.pending.get(self.writers[path].name)
                 if reason is None or reason.inherited:
-                    words = f"{Path(path).name} was deleted, and is needed again"
+                    words = f"{Path(path).name} {_NEEDED_AGAIN}"
                     self.pending[self.writers[path].name] = Reason(words)
         return self.pending != before
 
@@ -116,6 +117,8 @@ class Survey:
         for reason, names in by_reason.items():
             more = f" and {len(names) - 1:,} more" * (len(names) > 1)
             proviso = " A run whose inputs come out the same is kept." * reason.inherited
+            if reason.words.endswith(_NEEDED_AGAIN):
+                proviso += " On a GPU, its numbers will differ a little."
             yield f"  {names[0]}{more}: {reason.words}.{proviso}"
 
 
