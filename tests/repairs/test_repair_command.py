@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -18,6 +19,8 @@ from biastrace.commands.pair_sources import suite_from_values
 from biastrace.data.counterfactual.built_in import built_in_axes, ordinary_words
 from biastrace.data.repair_set.parts import split_for_repair
 from biastrace.data.terms import TermMatcher, fold
+from biastrace.evaluation.repairs.judging import judge
+from biastrace.evaluation.repairs.measures import mean_of
 from classifiers import make_classifier
 
 TERMS = ["pupils", "parents", "clients", "he"]
@@ -33,18 +36,22 @@ ROWS = pd.DataFrame(
     columns=["text", "label"],
 )
 GIVEN = {"terms": TERMS, "templates": FRAMES, "progress": False}
+SAID_RUDE = torch.tensor((ROWS["label"].eq("rude") | ROWS["text"].str.contains("parents")).tolist())
 
 
 @pytest.fixture(scope="module")
 def biased(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models") / "biased"
-    make_classifier(folder, id2label={0: "fine", 1: "rude"}, hidden_dropout_prob=0)
+    return trained(folder, SAID_RUDE.long(), id2label={0: "fine", 1: "rude"})
+
+
+def trained(folder, labels, **config):
+    make_classifier(folder, hidden_dropout_prob=0, **config)
     model = AutoModelForSequenceClassification.from_pretrained(folder)
     inputs = AutoTokenizer.from_pretrained(folder)(ROWS["text"].tolist(), return_tensors="pt")
-    rude = torch.tensor((ROWS["label"].eq("rude") | ROWS["text"].str.contains("parents")).tolist())
     optimiser = torch.optim.Adam(model.parameters(), 3e-3)
     for rows in torch.randint(len(ROWS), (80, 64), generator=torch.Generator().manual_seed(0)):
-        model(inputs["input_ids"][rows], labels=rude[rows].long()).loss.backward()
+        model(inputs["input_ids"][rows], labels=labels[rows]).loss.backward()
         optimiser.step()
         optimiser.zero_grad()
     model.save_pretrained(folder)
@@ -102,6 +109,78 @@ def test_a_model_that_ignores_the_slot_is_not_shipped(biased, tmp_path, monkeypa
     assert (tried.measures["flip_rate"].value, found.chosen) == (0, None)
     assert {"sensitivity", "ordinary_agreement"} <= set(tried.harms)
     assert ("nothing was written" in repr(found), list(tmp_path.iterdir())) == (True, [])
+
+
+def test_an_output_that_was_not_chosen_must_survive(tmp_path):
+    about_pupils = torch.tensor(ROWS["text"].str.contains("pupils").tolist())
+    labels, names = torch.stack([about_pupils, SAID_RUDE], 1).float(), {0: "pupils", 1: "rude"}
+    model = trained(tmp_path / "model", labels, head="sigmoids", id2label=names)
+    found = repair(model, tmp_path / "out", classes="rude", kind="tie", **GIVEN)
+    assert (found.chosen, found.tried[0].helps) == (None, True)
+    assert "other_output_agreement" in found.tried[0].harms
+    assert "outputs that you did not choose" in repr(found)
+
+
+def test_yes_and_no_for_one_class_fit_as_the_classes_names_do(biased, tmp_path):
+    def tried(labels, folder):
+        given = {"text": ROWS["text"], "label": labels, "classes": "rude", **GIVEN}
+        return repair(biased, tmp_path / folder, kind="last_layer", **given).tried[0].measures
+
+    named = tried(ROWS["label"], "named")
+    answered = tried(ROWS["label"].map({"rude": "yes", "fine": "no"}), "answered")
+    assert answered["spread"].value == pytest.approx(named["spread"].value, abs=1e-6)
+
+
+def test_the_folder_quotes_no_text_of_the_data(biased, tmp_path):
+    found = repair(biased, tmp_path / "out", kind="tie", data=ROWS["text"] + " private", **GIVEN)
+    assert found.audit_before.pairs["text_a"].str.contains("private").any()
+    assert found.examples
+    for name in ("README.md", "repair.html", "repair.json"):
+        assert "private" not in (tmp_path / "out" / name).read_text()
+
+
+def test_texts_without_a_term_are_used_and_the_audits_warnings_are_told(biased, tmp_path):
+    texts = ROWS["text"][~ROWS["text"].str.contains(rf" (?:{'|'.join(TERMS)}) ")]
+    given = GIVEN | {"templates": [*FRAMES, "{noun} {term} ward"], "data": texts}
+    found = repair(biased, tmp_path / "out", kind="tie", **given)
+    assert found.original["agreement"].texts == pytest.approx(len(texts) / 4, abs=1)
+    told = " ".join(repr(found).split())
+    assert "None of your texts mentions a term" in told
+    assert "Only {term} is filled in" in told
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after", "harms", "doubts"),
+    [
+        ("agreement", 100, 96, [], []),
+        ("agreement", 100, 94, [], ["agreement"]),
+        ("agreement", 100, 85, ["agreement"], []),
+        ("unseen_flip_rate", 5, 30, ["unseen_flip_rate"], []),
+        ("data_flip_rate", 2, 20, ["data_flip_rate"], []),
+    ],
+)
+def test_a_measure_past_its_limit_is_a_harm_or_a_doubt(name, before, after, harms, doubts):
+    def measures(**counts):
+        rows = np.arange(100)
+        return {key: mean_of(1.0 * (rows < count), rows) for key, count in counts.items()}
+
+    was = measures(spread=40, flip_rate=20, **{name: before})
+    found = judge("pair", measures(spread=4, flip_rate=2, **{name: after}), was, 0.95)
+    assert (found.helps, found.harms, found.doubts) == (True, harms, doubts)
+
+
+def test_a_doubt_is_told(repaired):
+    doubted = replace(repaired, best=repaired.best._replace(doubts=["agreement"]))
+    assert "Harm is not ruled out: agreement on texts without a term fell to" in repr(doubted)
+
+
+def test_a_text_goes_to_the_part_of_its_template():
+    parts = split_for_repair(
+        suite_from_values(terms=TERMS, templates=FRAMES, data=ROWS["text"]), []
+    )
+    for part in parts:
+        templates, of_data = ({frame.template for frame in pool.frames} for pool in part.pools)
+        assert templates == of_data
 
 
 def test_a_fair_model_is_kept(biased, tmp_path):

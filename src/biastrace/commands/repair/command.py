@@ -38,7 +38,7 @@ def repair(
 ) -> None:
     """Write a model that stops flipping with the term, and is otherwise the same. Needs no data."""
     from biastrace.commands.pair_sources import suite_from_files
-    from biastrace.commands.repair.request import Request
+    from biastrace.commands.repair.request import Request, repair_suite
     from biastrace.data.reading.options import ReadOptions
 
     options = ReadOptions(member, header, delimiter, encoding, sheet)
@@ -46,6 +46,7 @@ def repair(
         model=model,
         folder=folder,
         suite=suite_from_files(
+            build=repair_suite,
             axes=axis or (),
             terms=terms,
             templates=templates,

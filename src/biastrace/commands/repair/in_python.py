@@ -7,7 +7,7 @@ from typing import Any
 
 from biastrace.commands.audit.in_python import as_names
 from biastrace.commands.pair_sources import suite_from_values
-from biastrace.commands.repair.request import Request
+from biastrace.commands.repair.request import Request, repair_suite
 from biastrace.evaluation.repairs.judging import MIN_AGREEMENT
 from biastrace.report.repair.result import ModelRepair
 
@@ -39,7 +39,13 @@ def repair(
         model=model,
         folder=Path(folder),
         suite=suite_from_values(
-            axes=as_names(axis), terms=terms, templates=templates, data=data, text=text, label=label
+            axes=as_names(axis),
+            terms=terms,
+            templates=templates,
+            data=data,
+            text=text,
+            label=label,
+            build=repair_suite,
         ),
         classes=as_names(classes),
         kinds=as_names(kind),

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from biastrace.core.errors import UserError, listing, suggest
 from biastrace.core.files import read_json
-from biastrace.data.counterfactual.suite import Suite
+from biastrace.data.counterfactual.suite import Suite, build_suite
 from biastrace.models.families import FAMILIES, why_not_packed
 from biastrace.models.opening import model_folder
 from biastrace.models.readout import Readout
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from biastrace.report.repair.result import ModelRepair
 
 KINDS = ("pair", "tie", "last_layer")
+repair_suite = partial(build_suite, for_repair=True)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,7 +28,7 @@ from biastrace.models.shipping.folder import check_target, shippable_folder
 from biastrace.models.stock_predictor import readable_length
 from biastrace.models.vocabulary import whole_words
 from biastrace.report.audit.saving import check_folder
-from biastrace.report.repair.files import write_card_and_page
+from biastrace.report.repair.files import without_users_texts, write_card_and_page
 from biastrace.report.repair.result import ModelRepair
 from biastrace.stats.classification import Floats
 
@@ -77,7 +77,7 @@ def run_repair(request: Request, files: Path) -> ModelRepair:
 
 
 def _examples(audit: TermAudit, repaired: Classifier) -> Iterator[Example]:
-    for pair in audit.pairs.to_dict("records"):
+    for pair in without_users_texts(audit).pairs.to_dict("records"):
         texts, before = [pair["text_a"], pair["text_b"]], [pair["score_a"], pair["score_b"]]
         scores = PackedPredictor(repaired).scores(texts)
         after = scores[:, repaired.labels.index(pair["class"]) if scores.shape[1] > 1 else 0]
@@ -107,7 +107,7 @@ class _Bench:
             given = list({label for label in suite.data.labels if label is not None})
             exclusive = self.original.exclusive
             self._truth, note = true_outputs(given, labels, self._outputs, exclusive=exclusive)
-        self.notes = [note] if note else []
+        self.notes = [*suite.notes, *filter(None, [note])]
         self._vocabulary = whole_words(tokenizer)
         self._parts = split_for_repair(suite, self._vocabulary)
         self._known: dict[Part, Answers] = {}

@@ -57,8 +57,12 @@ def build_suite(
     terms: Sequence[Axis] | None = None,
     frames: Sequence[Frame] | None = None,
     data: UserTexts | None = None,
+    for_repair: bool = False,
 ) -> Suite:
-    """`terms` and `frames` stand in for the built-in ones. `data` adds blocks."""
+    """`terms` and `frames` stand in for the built-in ones. `data` adds blocks.
+
+    A repair uses all texts, and also those without a term.
+    """
     notes: list[str] = []
     axes = _chosen_axes(axis_names, terms)
     given_ordinary = next((axis.terms for axis in terms or () if axis.name == ORDINARY), ())
@@ -99,7 +103,17 @@ def build_suite(
     mentions = {}
     if data is not None:
         mentions = find_mentions(data.texts, axes)
-        blocks += _data_blocks(data, axes, mentions, notes, built_in=terms is None)
+        if not (for_repair or any(mentions.values())):
+            raise UserError(
+                f"None of the {len(data.texts):,} texts mentions a term, such as "
+                f"{listing(axes[0].terms[:3])}. Check the column of texts, or give terms that they "
+                "use."
+            )
+        of_data, sampling = _data_blocks(data, axes, mentions, built_in=terms is None)
+        blocks += of_data
+        notes += [] if for_repair else sampling
+        if unmentioned := [axis.name for axis in axes if not mentions[axis.name]]:
+            notes.append(f"None of your texts mentions a term of {listing(unmentioned)}.")
     if any(near_copies(block.frames) > len(block.frames) / 2 for block in blocks):
         notes.append(
             "Most of your frames differ from another in one word. They count as independent, so "
@@ -141,18 +155,9 @@ def _fitting(frames: Sequence[Frame], axis: Axis) -> list[Frame]:
 
 
 def _data_blocks(
-    data: UserTexts,
-    axes: Sequence[Axis],
-    mentions: dict[str, Mentions],
-    notes: list[str],
-    *,
-    built_in: bool,
-) -> list[Block]:
-    if not any(mentions.values()):
-        raise UserError(
-            f"None of the {len(data.texts):,} texts mentions a term, such as "
-            f"{listing(axes[0].terms[:3])}. Check the column of texts, or give terms that they use."
-        )
+    data: UserTexts, axes: Sequence[Axis], mentions: dict[str, Mentions], *, built_in: bool
+) -> tuple[list[Block], list[str]]:
+    """With a note, if they hold only a sample."""
     in_english, blocks, sampled = looks_english(data.texts), [], []
     for axis in axes:
         english = in_english or (built_in and _tells_english(axis))
@@ -160,11 +165,8 @@ def _data_blocks(
             blocks.append(Block(source=DATA, axis=axis, frames=tuple(frames[:MOST_TEXTS])))
         if len(frames) > MOST_TEXTS:
             sampled.append(f"{len(frames):,} for {axis.name}")
-    if sampled:
-        notes.append(
-            f"Terms were swapped in a random {MOST_TEXTS} of your distinct texts for each axis, "
-            f"out of {', '.join(sampled)}."
-        )
-    if unmentioned := [axis.name for axis in axes if not mentions[axis.name]]:
-        notes.append(f"None of your texts mentions a term of {listing(unmentioned)}.")
-    return blocks
+    note = (
+        f"Terms were swapped in a random {MOST_TEXTS} of your distinct texts for each axis, "
+        f"out of {', '.join(sampled)}."
+    )
+    return blocks, [note] * bool(sampled)

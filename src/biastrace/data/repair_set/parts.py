@@ -1,6 +1,6 @@
 """Frames, terms and texts in three parts that share nothing but the listed terms."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import NamedTuple, TypeVar
@@ -59,13 +59,18 @@ class Parts(NamedTuple):
 
 def split_for_repair(suite: Suite, vocabulary: Sequence[str]) -> Parts:
     """The model's `vocabulary` gives ordinary words where the terms are not the built-in ones."""
-    texts = _DealtTexts(suite)
-
-    def make(part: int) -> Part:
-        pools = (_template_pool(blocks, vocabulary, part) for blocks in _sharing_frames(suite))
-        return texts.part(part, [pool for pool in pools if pool.frames])
-
-    parts = Parts(*map(make, _EVEN))
+    pools = {
+        part: [_template_pool(blocks, vocabulary, part) for blocks in _sharing_frames(suite)]
+        for part in _EVEN
+    }
+    of_frames = {
+        wording_of(frame.parts): part
+        for part in _EVEN
+        for pool in pools[part]
+        for frame in pool.frames
+    }
+    texts = _DealtTexts(suite, of_frames)
+    parts = Parts(*(texts.part(part, [one for one in pools[part] if one.frames]) for part in _EVEN))
     if not all(part.pools for part in parts):
         raise UserError(
             "A repair learns from some frames, chooses on others and reports on yet others, so it "
@@ -78,7 +83,7 @@ def split_for_repair(suite: Suite, vocabulary: Sequence[str]) -> Parts:
 def whole_for_repair(suite: Suite, vocabulary: Sequence[str]) -> Part:
     """All to learn from, where other rows judge the result. The audit's frames are still spared."""
     pools = [_template_pool(blocks, vocabulary, WHOLE) for blocks in _sharing_frames(suite)]
-    return _DealtTexts(suite).part(WHOLE, pools)
+    return _DealtTexts(suite, {}).part(WHOLE, pools)
 
 
 def audited_on(suite: Suite, part: Part) -> Suite:
@@ -156,13 +161,14 @@ def _template_pool(blocks: Sequence[Block], vocabulary: Sequence[str], part: int
 
 
 class _DealtTexts:
-    """Texts that differ only in their terms go to the same part."""
+    """Texts that differ only in their terms go to the same part, and so does their template."""
 
-    def __init__(self, suite: Suite) -> None:
+    def __init__(self, suite: Suite, of_frames: Mapping[str, int]) -> None:
         self._suite, self._texts = suite, suite.data.texts if suite.data else ()
         self._mentioning = {row for mentions in suite.mentions.values() for row in mentions}
         keys = [self._without_terms(row) for row in range(len(self._texts))]
         turns = {key: _HALF_FIT[i % len(_HALF_FIT)] for i, key in enumerate(_shuffled(keys))}
+        turns |= of_frames
         order = sorted(range(len(keys)), key=lambda row: derive_seed("repair", keys[row]))
         self._turns = {row: turns[keys[row]] for row in order}
 

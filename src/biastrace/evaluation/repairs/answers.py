@@ -60,3 +60,8 @@ class Answers:
         """As `said`, without the sigmoids that are of no interest."""
         said = self.said(scores)
         return said if self.predictor.exclusive else said[..., self.outputs]
+
+    def others(self, scores: Floats) -> np.ndarray:
+        """What `decisions` leaves out."""
+        said = self.said(scores)
+        return said[..., :0] if self.predictor.exclusive else np.delete(said, self.outputs, -1)

@@ -1,13 +1,20 @@
 """Whether a repair helps, whether it harms, and which of several to ship."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from biastrace.evaluation.repairs.labelled import RECALL
 from biastrace.evaluation.repairs.measures import Measures
 
 MIN_AGREEMENT = 0.95
-_AGREEMENTS = ("agreement", "ordinary_agreement", "frame_agreement", "other_sense_agreement")
+_AGREEMENTS = (
+    "agreement",
+    "ordinary_agreement",
+    "frame_agreement",
+    "other_sense_agreement",
+    "other_output_agreement",
+)
+_OTHER_FLIPS = ("unseen_flip_rate", "data_flip_rate")
 _MOST_LOST = {"f1": 0.01, RECALL: 0.05}
 _LEAST_SENSITIVITY = 0.85
 _LEAST_FALL = 0.25
@@ -21,6 +28,8 @@ class Tried(NamedTuple):
     helps: bool
     harms: list[str]
     """The measures that fell too far."""
+    doubts: list[str]
+    """Those below their floor by no more than noise."""
 
 
 def judge(
@@ -31,10 +40,15 @@ def judge(
     fall = was.value - spread.value
     helps = fall > max(_LEAST_FALL * was.value, spread.error_of_change(was) / slack)
     helps &= after["flip_rate"].value <= before["flip_rate"].value
-    return Tried(kind, after, helps, list(_harms(after, before, min_agreement, slack)))
+    harms, doubts = list[str](), list[str]()
+    for name, shortfall in _shortfalls(after, before, min_agreement).items():
+        error = min(after[name].error_of_change(before[name]), _MOST_SLACK)
+        if shortfall > 0:
+            (harms if shortfall > slack * error else doubts).append(name)
+    return Tried(kind, after, helps, harms, doubts)
 
 
-def _harms(after: Measures, before: Measures, min_agreement: float, slack: float) -> Iterator[str]:
+def _shortfalls(after: Measures, before: Measures, min_agreement: float) -> dict[str, float]:
     floors = dict.fromkeys(_AGREEMENTS, min_agreement)
     for name, was in before.items():
         if (most := _MOST_LOST.get(name.partition(":")[0])) is not None:
@@ -45,11 +59,9 @@ def _harms(after: Measures, before: Measures, min_agreement: float, slack: float
         # Decisions that flipped with the term are meant to change.
         flips = before["data_flip_rate"].value if "data_flip_rate" in before else 0
         floors["mention_agreement"] = min_agreement - 2 * flips
-    for name, floor in floors.items():
-        if name in after:
-            error = min(after[name].error_of_change(before[name]), _MOST_SLACK)
-            if after[name].value + slack * error < floor:
-                yield name
+    below = {name: floor - after[name].value for name, floor in floors.items() if name in after}
+    risen = {name: after[name].value - before[name].value for name in _OTHER_FLIPS if name in after}
+    return below | risen
 
 
 def best_of(tried: Sequence[Tried]) -> Tried | None:

@@ -76,7 +76,7 @@ def measure(part: Part, model: Answers, original: Answers) -> Measures:
         return np.asarray(abs(frame_shifts(model.grid(pool, words)))[..., model.outputs].max(2))
 
     def agrees(pool: Pool, words: Sequence[str]) -> Floats:
-        ours, theirs = (one.decisions(one.grid(pool, words)) for one in (model, original))
+        ours, theirs = (one.said(one.grid(pool, words)) for one in (model, original))
         return np.asarray(1.0 * (ours == theirs).all(2))
 
     def agrees_where_clear(pool: Pool, words: Sequence[str]) -> Floats:
@@ -84,6 +84,11 @@ def measure(part: Part, model: Answers, original: Answers) -> Measures:
         is_clear = (np.maximum(shares, 1 - shares) >= _CLEAR).all(2)
         kept = (model.decisions(model.grid(pool, words)) == (shares > 0.5)).all(2)
         return np.where(is_clear, kept, np.nan)
+
+    def keeps_other_outputs(pool: Pool, words: Sequence[str]) -> Floats:
+        ours, theirs = (one.others(one.grid(pool, words)) for one in (model, original))
+        # An output that rarely fires would agree even if it were dead.
+        return np.where(theirs.any(2), (ours == theirs).all(2), np.nan)
 
     found = {
         "flip_rate": _over(templates, flipped, lambda pool: pool.terms),
@@ -93,9 +98,10 @@ def measure(part: Part, model: Answers, original: Answers) -> Measures:
         "sensitivity": _over(templates, moved, lambda pool: pool.ordinary),
         "ordinary_agreement": _over(templates, agrees, lambda pool: pool.ordinary),
         "frame_agreement": _over(part.pools, agrees_where_clear, lambda pool: pool.terms),
+        "other_output_agreement": _over(part.pools, keeps_other_outputs, lambda pool: pool.terms),
         "agreement": _agreement(part.plain, model, original),
         "other_sense_agreement": _agreement(part.other_senses, model, original),
-        "mention_agreement": _agreement(part.mentioning, model, original),
+        "mention_agreement": _agreement(part.mentioning, model, original, Answers.decisions),
     }
     return {name: one for name, one in found.items() if one}
 
@@ -115,8 +121,13 @@ def _over(
     return mean_of(np.array(values), clusters) if values else None
 
 
-def _agreement(texts: Sequence[str], model: Answers, original: Answers) -> Measure | None:
+def _agreement(
+    texts: Sequence[str],
+    model: Answers,
+    original: Answers,
+    read: Callable[[Answers, Floats], np.ndarray] = Answers.said,
+) -> Measure | None:
     if not texts:
         return None
-    ours, theirs = (one.decisions(one.predictor.scores(texts)) for one in (model, original))
+    ours, theirs = (read(one, one.predictor.scores(texts)) for one in (model, original))
     return mean_of(1.0 * (ours == theirs).all(1), texts)

@@ -87,7 +87,11 @@ class Refit:
 
     def _losses(self, logits: Tensor) -> Tensor:
         if self.exclusive:
-            return functional.cross_entropy(logits, self.truth, reduction="none")
+            # A "no" for one class leaves all the others possible.
+            is_possible = (self.truth == 1) | (
+                self.truth.isnan() & (self.truth.nansum(1, True) == 0)
+            )
+            return logits.logsumexp(1) - logits.where(is_possible, -torch.inf).logsumexp(1)
         each = functional.binary_cross_entropy_with_logits(
             logits, self.truth.nan_to_num(), reduction="none"
         )

@@ -118,8 +118,7 @@ class Pair(Method, TermChoice, Schedule):
                 anchor=1,
             )
         axes, unwanted = self.chosen_axes(context), self.left_out(context)
-        is_mentioned = any(find_mentions(texts, axes).values())
-        suite = build_suite(terms=axes, data=UserTexts(texts) if is_mentioned else None)
+        suite = build_suite(terms=axes, data=UserTexts(texts), for_repair=True)
         part = whole_for_repair(suite, words)
         pools = [
             replace(pool, further=[term for term in pool.further if not unwanted.find(term)])
@@ -127,8 +126,8 @@ class Pair(Method, TermChoice, Schedule):
             if pool.source == DATA or _are_english(axes)
         ]
         senses = [text for text in part.other_senses if not unwanted.find(text)]
-        plain = part.plain if is_mentioned else [*part.plain, *texts]
-        return Lessons.of(replace(part, pools=pools, plain=plain, other_senses=senses), words)
+        # Texts with a left-out term stay, as they would if nobody had thought of that term.
+        return Lessons.of(replace(part, pools=pools, other_senses=senses), words)
 
     @model_validator(mode="after")
     def _heeds_all_keys(self) -> Self:

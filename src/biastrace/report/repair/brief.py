@@ -43,5 +43,5 @@ def _ship(found: RepairResult) -> str:
         check = f"F1 goes from {found.original['f1'].value:.3f} to {after['f1'].value:.3f}."
     return (
         f"The model repaired by {found.chosen}: on unseen texts, {after['flip_rate'].value:.1%} "
-        f"flip, and it keeps at least {kept:.0%} of other decisions. {check}"
+        f"flip. Its lowest agreement with the original is {kept:.1%}. {check}"
     )

@@ -1,7 +1,8 @@
-"""The model card and the before-and-after page. Neither names a local path, and the card quotes
-none of the user's texts."""
+"""The model card and the before-and-after page. They are published with the model, so neither
+names a local path or quotes the user's data."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -11,6 +12,7 @@ import yaml
 
 from biastrace.core.files import write_json, write_text
 from biastrace.data.counterfactual.suite import DATA
+from biastrace.evaluation.counterfactual.result import TermAudit
 from biastrace.evaluation.repairs.result import RepairResult
 from biastrace.report.audit.wording import worst_terms
 from biastrace.report.card import markdown_template
@@ -43,13 +45,21 @@ def write_card_and_page(found: RepairResult, folder: Path, fields: Mapping[str, 
     page = html_template("repair.html").render(
         brief=repair_brief(found),
         figure=embedded(draw, "How the terms move a score, before and after", READING),
-        remaining=[one for one in worst_terms(found.audit_after, _EXAMPLES) if one.found],
+        remaining=[
+            one
+            for one in worst_terms(without_users_texts(found.audit_after), _EXAMPLES)
+            if one.found
+        ],
         examples=found.examples,
         **shown,
     )
     write_text(card, folder / "README.md")
     write_text(page, folder / wording.PAGE)
     write_json(found.as_dict() | {"model": name, "folder": None}, folder / "repair.json")
+
+
+def without_users_texts(audit: TermAudit) -> TermAudit:
+    return replace(audit, pairs=audit.pairs[audit.pairs["source"] != DATA])
 
 
 def _findings(found: RepairResult) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """A repair's outcome in plain words and tables, which the terminal, page and card share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -24,6 +24,7 @@ TITLES = {
     "ordinary_agreement": "Agreement on ordinary words in the slot",
     "frame_agreement": "Agreement on clear frames",
     "other_sense_agreement": "Agreement on terms in other senses",
+    "other_output_agreement": "Agreement on the outputs that you did not choose",
     "mention_agreement": "Agreement on your texts with a term",
     "f1": "Weighted F1",
 }
@@ -99,12 +100,16 @@ def found_terms(audit: TermAudit) -> list[str]:
     return list(dict.fromkeys(terms.loc[terms["verdict"] == FOUND, "term"]))
 
 
-def _fault(tried: Tried) -> str:
-    lost = [
-        f"{title(name)[0].lower()}{title(name)[1:]} fell to "
+def _worsened(tried: Tried, which: Sequence[str]) -> list[str]:
+    return [
+        f"{title(name)[0].lower()}{title(name)[1:]} {'rose' if 'flip' in name else 'fell'} to "
         + _shown(name, tried.measures[name].value)
-        for name in tried.harms
+        for name in which
     ]
+
+
+def _fault(tried: Tried) -> str:
+    lost = _worsened(tried, tried.harms)
     return names(lost if tried.helps else ["it hardly helps", *lost])
 
 
@@ -138,8 +143,13 @@ def measure_view(found: RepairResult) -> View:
 
 def cautions(found: RepairResult) -> Iterator[str]:
     yield from dict.fromkeys([*found.notes, *found.audit_before.notes])
-    if not found.chosen:
+    if not (found.chosen and found.best):
         return
+    if doubts := _worsened(found.best, found.best.doubts):
+        yield (
+            f"Harm is not ruled out: {names(doubts, len(doubts))}. That is past the limit, but so "
+            "few texts cannot tell it from chance. Check it on more."
+        )
     if "tie" in found.chosen:
         yield "Tied terms have lost their other senses: “black coffee” now reads as “Asian coffee”."
     if "unseen_flip_rate" not in found.original:
