@@ -80,6 +80,7 @@ def test_a_study_recommends_what_closes_the_gap(tmp_path):
     assert re.search(r"With plain, it misses \d+ in 100 more “nurse” among “men”", found.brief.who)
     assert re.match(r"Ship fixed: the gap falls by .*biastrace export", found.brief.ship)
     assert len(words(found._repr_html_())) < 150
+    assert re.search(r"<code>biastrace export [^<]+</code>", found._repr_html_())
     assert found.tables["intervals"]["method"].unique().tolist() == ["plain", "fixed"]
 
 

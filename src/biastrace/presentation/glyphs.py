@@ -55,12 +55,10 @@ def _fonts() -> dict[str, FT2Font]:
     for entry in sorted(
         font_manager.fontManager.ttflist, key=lambda one: (one.name != _USUAL, one.name)
     ):
+        is_regular = (entry.weight, entry.style) == (400, "normal")
         # Matplotlib's last resort draws a box for every character.
-        if entry.name not in found and "Last Resort" not in entry.name:
+        if is_regular and entry.name not in found and "Last Resort" not in entry.name:
             with suppress(OSError, RuntimeError):
-                font = FT2Font(
-                    font_manager.findfont(font_manager.FontProperties(family=[entry.name]))
-                )
-                if font.scalable:
+                if (font := FT2Font(entry.fname)).scalable:
                     found[entry.name] = font
     return found

@@ -27,7 +27,9 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters["with_code"] = lambda text: Markup(_CODE.sub(r"<code>\1</code>", escape(text)))
+_TEMPLATES.filters["with_code"] = lambda text: Markup(
+    _CODE.sub(r"<code>\1</code>", str(escape(text)))
+)
 _TEMPLATES.filters["outcome_name"] = outcome_name
 html_template = _TEMPLATES.get_template
 

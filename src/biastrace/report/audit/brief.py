@@ -18,7 +18,14 @@ def audit_brief(audit: TermAudit) -> Brief:
     found = worst[worst["verdict"] == FOUND]
     who = wording.headline(audit)[0]
     if len(found):
-        who += f" At worst, {wording.move_of(audit, found.to_dict('records')[0])}."
+        # The largest move may be a favour, so that of another class stands beside it.
+        first, *others = found.drop_duplicates("class").to_dict("records")
+        who += f" At worst, {wording.move_of(audit, first)}"
+        who += "".join(
+            f", and “{row['term']}” moves {row['class']} by {row['size']:+.2f}"
+            for row in others[:1]
+        )
+        who += "."
     who += f" The term alone changes {audit.flip_rate:.1%} of decisions."
     is_found = any((table["verdict"] == FOUND).any() for table in (found, audit.axes, audit.kinds))
     ship = "If a move of that size would matter, add frames, or your own texts with `--data`."
