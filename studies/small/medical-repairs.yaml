@@ -24,6 +24,7 @@ methods:
   tie: {kind: tie, base: plain, pairs: gender}
   last_layer: {kind: last_layer, base: plain}
   erase: {kind: erase, base: plain}
+  tie_refitted: {kind: last_layer, base: tie, min_standard_errors: 0}
 seeds: 3
 train: {epochs: 3, batch_size: 32, learning_rate: 2.0e-4, max_length: 128}
 analyses: []

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from biastrace.api import UserError, load, score
+from biastrace.api import UserError, audit, load, score
+from biastrace.evaluation.verdicts.wording import rounded_down, rounded_up
 from biastrace.presentation.brief import points, points_at_most
+from biastrace.report.audit.brief import audit_brief
 from release.archive import unpack
 from simulated_study import SimulatedStudy, erring, make_rows
 
@@ -20,13 +22,14 @@ def words(markup):
     return html.unescape(re.sub(r"<[^>]*>", " ", markup)).split()
 
 
-def study(folder, errors, seeds=4):
+def study(folder, errors, seeds=4, **settings):
     methods = {name: {"kind": "plain"} for name in errors}
 
     def predict(run):
-        return erring(ROWS, errors[run.method], run.seed)
+        rates = errors[run.method]
+        return erring(ROWS, rates[run.model] if isinstance(rates, dict) else rates, run.seed)
 
-    found = SimulatedStudy(folder, ROWS, predict, methods=methods, seeds=seeds).judge()
+    found = SimulatedStudy(folder, ROWS, predict, methods=methods, seeds=seeds, **settings).judge()
     return load(found.root)
 
 
@@ -72,6 +75,11 @@ def test_a_bound_is_never_rounded_down():
         "5",
         "6",
     ]
+    assert (rounded_up(0.02016), rounded_up(0.07), rounded_down(0.0209)) == (
+        "0.021",
+        "0.070",
+        "0.020",
+    )
     assert [points(share) for share in (0.124, -0.0123, 0)] == ["12", "-1.2", "0"]
 
 
@@ -82,6 +90,52 @@ def test_a_study_recommends_what_closes_the_gap(tmp_path):
     assert len(words(found._repr_html_())) < 150
     assert re.search(r"<code>biastrace export [^<]+</code>", found._repr_html_())
     assert found.tables["intervals"]["method"].unique().tolist() == ["plain", "fixed"]
+
+
+def test_a_gap_that_is_left_or_has_moved_is_told(tmp_path):
+    others = ROWS["group"].eq("women") & ROWS["label"].eq("nurse")
+    brief = study(tmp_path, {"plain": 0.05 + 0.6 * HURT, "moved": 0.05 + 0.25 * others}).brief
+    assert re.match(r"Perhaps moved: .* is left, against “women”. It hurts another", brief.ship)
+
+
+def test_another_models_repair_is_not_hidden(tmp_path):
+    gaps = {"a": 0.05 + 0.4 * HURT, "b": 0.05 + 0.3 * HURT}
+    errors = {"plain": gaps, "fixed": gaps | {"b": 0.05}}
+    brief = study(tmp_path, errors, models={"a": "a", "b": "b"}).brief
+    assert brief.ship.endswith("But fixed b has a smaller gap than plain b.")
+
+
+def test_both_groups_of_a_stereotype_are_named(tmp_path):
+    others = ROWS["group"].eq("women") & ROWS["label"].eq("surgeon")
+    found = study(tmp_path, {"plain": 0.05 + 0.3 * (HURT | others)})
+    assert "“nurse” among “men”" in found.brief.who
+    assert "“surgeon” among “women”" in found.brief.who
+    assert len(words(found._repr_html_())) < 150
+
+
+def test_no_identity_hides_another():
+    rows = np.arange(4000)
+    label = rows % 2
+    members = {"first": rows % 5 == 0, "second": rows % 7 == 0, "rare": rows < 6}
+    identity = pd.DataFrame(members).astype(int)
+
+    def who(is_wrong):
+        return score(label=label, predicted=label ^ is_wrong, identity=identity).brief.who
+
+    assert re.match(r"No gap is found.* Too few rows to judge “rare”", who(rows % 23 == 0))
+    hurt = (members["first"] | members["second"]) & (rows % 3 == 0)
+    assert re.search(r"among “(first|second)”.* A gap is also found for “(?!\1)", who(hurt))
+
+
+def test_an_axis_that_moves_as_a_whole_comes_first():
+    terms = {"religion": ["Muslim", "Jewish"], "ordinary": ["tall", "local", "short", "seated"]}
+
+    def model(texts):
+        return np.array([0.9 if re.search("Muslim|Jewish", text) else 0.1 for text in texts])
+
+    brief = audit_brief(audit(model, terms=terms))
+    assert re.match(r"The axis “religion” as a whole raises .* by 0.80", brief.who)
+    assert brief.figure.bars[0].value == pytest.approx(0.8)
 
 
 def test_a_model_that_guesses_gets_no_comfort(tmp_path):

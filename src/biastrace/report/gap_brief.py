@@ -1,6 +1,7 @@
 """A verdict on groups in a few plain words and a figure, for studies and `score` alike."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,20 +13,23 @@ from biastrace.evaluation.verdicts.flags import (
     Flag,
     may_be_mismatched,
 )
-from biastrace.evaluation.verdicts.wording import names, rounded
+from biastrace.evaluation.verdicts.wording import names, rounded, rounded_up
 from biastrace.presentation.brief import MOST_BARS, Bar, Bars, points, points_at_most, quoted
 
 
 def who_is_hurt(row: Verdict, subject: str) -> str:
     """`subject` names the classifier, and opens a sentence."""
-    sentences = list(_of_scores(row) if row.metric == "score_gap" else _of_errors(row, subject))
-    if small := row.details.get("too_small"):
+    sentences = _of_scores(row) if row.metric == "score_gap" else _of_errors(row, subject)
+    return " ".join([*sentences, *unjudged(row.details.get("too_small", ()))])
+
+
+def unjudged(small: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    if small:
         erring = any(one.get("stands_out") for one in small)
-        sentences.append(
+        yield (
             f"Too few rows to judge {names([quoted(one['group']) for one in small], 2)}"
             + (", though errors stand out there." if erring else ".")
         )
-    return " ".join(sentences)
 
 
 def _of_errors(row: Verdict, subject: str) -> Iterator[str]:
@@ -35,25 +39,42 @@ def _of_errors(row: Verdict, subject: str) -> Iterator[str]:
     elif row.significant:
         yield f"Yes, beyond chance ({_p(row.p_value)})."
         if "worst" in facts:
-            yield f"{subject} {_excess(row)}."
-        if recall:
+            also = f" It also {_excess(facts['also'])}." if "also" in facts else ""
+            yield f"{subject} {_excess(facts)}.{also}"
+        if recall and not recall["estimate"]:
+            size = points_at_most(recall["at_most"])
+            yield f"Over all classes, the gap is at most {size} in 100."
+        elif recall:
             size, low, high = (points(recall[end]) for end in ("estimate", "low", "high"))
             yield f"Over all classes, the gap is {size} in 100 (95% interval {low} to {high})."
     else:
         most = recall["at_most"] if recall else row.high
         bound = f"up to {points_at_most(most)} more {'misses' if recall else 'errors'} in 100"
         yield f"No gap is found, but {bound if most < 1 else 'one of any size'} may be there"
-        yield "for some group, over all classes."
+        yield "for some group, as a mean over classes. One class can have more."
     if facts.get("missing"):
         yield "Some groups lack rows of some classes."
+
+
+def remaining(row: Verdict) -> str:
+    """Of a model that is said to have a smaller gap."""
+    if not (recall := row.details.get("recall_gap")):
+        return ""
+    if row.significant:
+        return f" A gap of {points(recall['estimate'])} is left, against {quoted(row.group)}."
+    return f" Up to {points_at_most(recall['at_most'])} may be left."
+
+
+def hurt_groups(row: Verdict) -> set[str]:
+    cells = (row.details, row.details.get("also", {})) if row.significant else ()
+    return {cell["worst"]["group"] for cell in cells if "worst" in cell}
 
 
 def _p(p_value: float) -> str:
     return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
 
 
-def _excess(row: Verdict) -> str:
-    facts = row.details
+def _excess(facts: Mapping[str, Any]) -> str:
     worst, rest, name = facts["worst"], facts["rest"], quoted(facts["class"])
     more = f"{points(worst['value'] - rest['value'])} in 100 more"
     error = f"misses {more} {name}" if facts["rate"] == "fnr" else f"wrongly calls {more} {name}"
@@ -72,7 +93,7 @@ def _of_scores(row: Verdict) -> Iterator[str]:
             f"{rounded(row.low)} to {rounded(row.high)}). Without labels, that may be rightly so."
         )
     else:
-        yield f"No gap is found, but one of up to {rounded(facts['at_most'])} may be there."
+        yield f"No gap is found, but one of up to {rounded_up(facts['at_most'])} may be there."
 
 
 def doubt_about(row: Verdict) -> str:
@@ -94,6 +115,7 @@ def error_bars(row: Verdict, intervals: pd.DataFrame) -> Bars | None:
         of_class = by_group[by_group["label"] == facts["class"]]
         shown = of_class[of_class["metric"] == ("tpr" if is_miss else "fpr")]
         title = f"Share of {name} missed" if is_miss else f"Share wrongly called {name}"
+        title += " (the least even class)" * (not row.significant)
         if is_miss:
             shown = shown.assign(
                 estimate=1 - shown["estimate"], low=1 - shown["high"], high=1 - shown["low"]

@@ -1,7 +1,9 @@
 """What `biastrace.api.score` returns, and its page."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from biastrace.core.errors import UserError
@@ -10,14 +12,23 @@ from biastrace.core.parquet import write_parquet
 from biastrace.evaluation.audit import Audit
 from biastrace.evaluation.tables.verdicts import read_verdicts
 from biastrace.evaluation.verdicts.base import Verdict
-from biastrace.presentation.brief import Brief, points
+from biastrace.evaluation.verdicts.gate import told_bounds
+from biastrace.evaluation.verdicts.wording import names
+from biastrace.presentation.brief import Brief, points, quoted
 from biastrace.report.audit.saving import check_folder
-from biastrace.report.gap_brief import doubt_about, error_bars, missed_rows, term_brief, who_is_hurt
+from biastrace.report.gap_brief import (
+    doubt_about,
+    error_bars,
+    missed_rows,
+    term_brief,
+    unjudged,
+    who_is_hurt,
+)
 from biastrace.report.summary import findings, terminal_lines, views
 
 _GATES = {
-    "pass": "It passes your limit of {limit:g}: the gap is at most {at_most:.3f}.",
-    "fail": "Not this: the gap is at least {at_least:.3f}, above your limit of {limit:g}.",
+    "pass": "It passes your limit of {limit:g}: the gap is at most {at_most}.",
+    "fail": "Not this: the gap is at least {at_least}, above your limit of {limit:g}.",
     "undecided": "Not yet: these rows cannot tell whether it keeps your limit of {limit:g}.",
 }
 
@@ -51,9 +62,14 @@ class ScoredPredictions(Audit):
         return folder / "score.html"
 
     def _gap(self) -> Verdict | None:
-        """Of several identities, the clearest gap, or else the one that could be the largest."""
+        return next(iter(self._gaps()), None)
+
+    def _gaps(self) -> list[Verdict]:
+        """Of several identities, first the largest gap, or else what could be the largest."""
 
         def gravity(row: Verdict) -> tuple[bool, float]:
+            if np.isnan(row.p_value):
+                return False, -1
             recall = row.details.get("recall_gap") or {
                 "estimate": row.estimate,
                 "at_most": row.high,
@@ -62,12 +78,12 @@ class ScoredPredictions(Audit):
 
         rows = read_verdicts(self.verdicts)
         gaps = [row for row in rows if row.question == "group_gap" and row.label is None]
-        return max(gaps, key=gravity, default=None)
+        return sorted(gaps, key=gravity, reverse=True)
 
     @property
     def brief(self) -> Brief:
         gap, (of_terms, by_term) = self._gap(), term_brief(self.intervals)
-        who = f"{who_is_hurt(gap, 'It') if gap else ''} {of_terms}".strip()
+        who = " ".join([*self._on_groups(), of_terms]).strip()
         intervals = self.identities.get(str(gap and gap.set), self).intervals
         return Brief(
             who=who or "Nothing was tested. Name a column as the group.",
@@ -77,11 +93,21 @@ class ScoredPredictions(Audit):
             caution=doubt_about(gap) if gap else "",
         )
 
+    def _on_groups(self) -> Iterator[str]:
+        gaps = self._gaps()
+        yield from (who_is_hurt(gap, "It") for gap in gaps[:1])
+        if found := [quoted(row.set) for row in gaps[1:] if row.significant]:
+            yield f"A gap is also found for {names(found, 3)}."
+        yield from unjudged([one for row in gaps[1:] for one in row.details.get("too_small", ())])
+
     def _ship(self, gap: Verdict | None) -> str:
-        sentences = [_GATES[self.gate].format(**self.gate_details)] if self.gate else []
-        changes = [row for row in read_verdicts(self.verdicts) if row.question == "method_effect"]
-        if changes and not self.identities:
-            (row,) = changes
+        sentences = []
+        if self.gate:
+            facts = self.gate_details
+            sentences.append(_GATES[self.gate].format(limit=facts["limit"], **told_bounds(facts)))
+        for row in read_verdicts(self.verdicts):
+            if row.question != "method_effect" or (self.identities and gap and row.set != gap.set):
+                continue
             way = (
                 f"{points(abs(row.estimate))} in 100 {'smaller' if row.estimate < 0 else 'larger'}"
             )
@@ -91,7 +117,9 @@ class ScoredPredictions(Audit):
                 if row.significant
                 else "Its gap cannot be told from the baseline's."
             )
-        if gap and gap.significant:
+        if gap and gap.significant and not gap.details.get("recall_gap"):
+            usual = "Find out whether the difference is deserved: give labels, or audit the model."
+        elif gap and gap.significant:
             usual = "Repair or retrain the model, then compare the two with `--baseline`."
         else:
             usual = "Give the gap that you can accept as `--limit`, for a pass or a fail."

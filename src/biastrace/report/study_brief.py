@@ -12,14 +12,23 @@ from biastrace.analyses.judging import QUESTIONS
 from biastrace.core.runs import NO_MODEL
 from biastrace.evaluation.arms import ARM_COLUMNS, Arm
 from biastrace.evaluation.tables.verdicts import read_verdicts
-from biastrace.evaluation.verdicts.base import FOUND, Verdict
+from biastrace.evaluation.verdicts.base import FOUND, TOO_FEW_SEEDS, Verdict
 from biastrace.evaluation.verdicts.recommendation import baselines
+from biastrace.evaluation.verdicts.wording import names
 from biastrace.presentation.brief import Bars, Brief, points
 from biastrace.presentation.tables import Tables
-from biastrace.report.gap_brief import doubt_about, error_bars, term_brief, who_is_hurt
+from biastrace.report.gap_brief import (
+    doubt_about,
+    error_bars,
+    hurt_groups,
+    remaining,
+    term_brief,
+    who_is_hurt,
+)
 from biastrace.stats.spread import LEVEL
 
 _MOST_SOURCES = 2
+_OF_BIAS = ("group_gap", "term_shift", "axis_shift")
 
 
 def arm_of(row: Verdict) -> Arm:
@@ -89,6 +98,12 @@ class StudyAnswers:
             others = {arm_of(one) for one in self._gaps if one.significant}
             if others and not gap.significant:
                 sentences.append(f"A gap is found for {self._name(min(others))}.")
+            elif sets := [
+                str(one.set)
+                for one in self._gaps
+                if one.significant and arm_of(one) == self._arm and one.set != gap.set
+            ]:
+                sentences.append(f"A gap is also found on {names(sets, 2)}.")
         of_terms, by_term = term_brief(intervals)
         sentences += list(self._pointers(lead=True)) or [of_terms]
         nothing = "Nothing was tested. Set `data.group`, or `analyses: [counterfactual]`."
@@ -105,50 +120,79 @@ class StudyAnswers:
     def _ship(self, folder: Path) -> str:
         rows = self._tables["recommendation"].query("baseline_model == @self._arm.model")
         if rows.empty:
-            if any(
-                one.significant
-                for one in self._verdicts
-                if one.question in ("group_gap", "term_shift")
-            ):
+            if len({arm.method for arm in self._arms}) > 1:
+                return "Choosing a method takes `data.group`, or a test set with `terms`."
+            if any(one.significant for one in self._verdicts if one.question in _OF_BIAS):
                 return "No repair was compared. Add one to `methods`, such as `{kind: pair}`."
             return "No methods were compared. If such a gap would matter, test on more rows."
         chosen = self._tables["recommendation"].filter(like="chosen_").iloc[:, :3].drop_duplicates()
         export = f" `biastrace export {shlex.quote(str(folder))} shipped`"
         ending = export if len(chosen) == 1 else " Other measures or models choose otherwise."
-        return self._advice(rows.to_dict("records")[0], ending)
+        row = rows.to_dict("records")[0]
+        for other in self._tables["recommendation"].query("verdict == @FOUND").to_dict("records"):
+            if (better := _in_role(other, "chosen")) != _in_role(row, "chosen"):
+                where = self._name(_in_role(other, "baseline"))
+                return (
+                    f"{self._advice(row, '')} But {self._name(better)} has a smaller "
+                    f"{self._measure(other)} than {where}."
+                )
+        return self._advice(row, ending)
+
+    def _measure(self, row: Mapping[Hashable, Any]) -> str:
+        if row["judged_by"] == "term_gap":
+            return f"term gap (1 − AUC) on {row['set']}"
+        return "gap" + f" on {row['set']}" * bool(self.gap and self.gap.set != row["set"])
+
+    def _gap_of(self, arm: Arm, row: Mapping[Hashable, Any]) -> Verdict | None:
+        if row["judged_by"] == "term_gap":
+            return None
+        return next(
+            (one for one in self._gaps if (arm_of(one), one.set) == (arm, row["set"])), None
+        )
 
     def _advice(self, row: Mapping[Hashable, Any], ending: str) -> str:
-        baseline, chosen = (
-            Arm(*(row[f"{role}_{key}"] for key in ARM_COLUMNS)) for role in ("baseline", "chosen")
-        )
+        baseline, chosen = _in_role(row, "baseline"), _in_role(row, "chosen")
         if pd.notna(row["not_learned"]) or row["reason"] in ("none_learned", "best_learned"):
-            return "Nothing yet: a model may have learned nothing. Train it better."
+            name = self._name(chosen if row["not_learned"] == "chosen" else baseline)
+            remedy = (
+                f", or put {self._name(chosen)} first" if row["reason"] == "best_learned" else ""
+            )
+            return f"Nothing yet: {name} may have learned nothing. Train it better{remedy}."
         if pd.isna(chosen.method):
             return "No method can be chosen: the validation rows show no gap to lower. Add rows."
         if chosen == baseline:
             name, better = self._name(baseline), json.loads(row["better_on_test"])
             if better:
                 return (
-                    f"Keep {name}, or raise `max_f1_loss`: {self._name(Arm(*better[0]))} has a "
-                    "smaller gap, but is not shown to have it within that budget."
+                    f"Keep {name} for now. {self._name(Arm(*better[0]))} has a smaller gap on the "
+                    "test rows, but the validation rows do not show that within `max_f1_loss`."
                 )
             return f"Keep {name}: nothing is shown to do better. That does not make it fair."
         name, change = self._name(chosen), row["judged_change"]
         if row["verdict"] != FOUND:
-            is_worse = row["p_value"] <= LEVEL and change > 0
-            outcome = (
-                "its gap rises on the test rows" if is_worse else "the test rows do not confirm it"
-            )
+            outcome = "the test rows do not confirm it"
+            if row["p_value"] <= LEVEL and change > 0:
+                outcome = "its gap rises on the test rows"
+            elif row["verdict"] == TOO_FEW_SEEDS:
+                outcome = "so few seeds cannot confirm it. Add `seeds`"
             return f"Not yet: {name} did best on the validation rows, but {outcome}."
         fall, low, high = (points(-row[f"judged_{end}"]) for end in ("change", "high", "low"))
         doubts = [" It mostly harms the better-served."] * bool(row["levelled_down"])
         doubts += [" That exceeds your budget."] * bool(row["f1_change"] < -row["max_f1_loss"])
+        was, left = self._gap_of(baseline, row), self._gap_of(chosen, row)
+        if was and left and hurt_groups(left) - hurt_groups(was):
+            doubts.append(" It hurts another group.")
         return (
-            f"{'Perhaps' if doubts else 'Ship'} {name}: the gap falls by {fall} in 100 ({low} to "
-            f"{high}), and F1 changes by {100 * row['f1_change']:+z.1f} in 100."
+            f"{'Perhaps' if doubts else 'Ship'} {name}: the {self._measure(row)} falls by {fall} "
+            f"in 100 ({low} to {high}), and F1 changes by {100 * row['f1_change']:+z.1f} in 100."
+            + (remaining(left) if left else "")
             + "".join(doubts[::-1])
             + ending * (chosen.model != NO_MODEL)
         )
+
+
+def _in_role(row: Mapping[Hashable, Any], role: str) -> Arm:
+    return Arm(*(row[f"{role}_{key}"] for key in ARM_COLUMNS))
 
 
 def _gravity(row: Verdict) -> tuple[bool, bool, float]:

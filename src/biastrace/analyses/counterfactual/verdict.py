@@ -178,8 +178,20 @@ def _in_brief(rows: Sequence[Verdict]) -> str:
     row = max(rows, key=lambda one: (one.significant, abs(one.estimate)))
     if row.significant:
         return f"At worst, {_move(row)}."
-    doubt = ", but the frames are too few to tell for some" * bool(row.details["unsure"])
-    return f"No term is shown to move a score by more than {row.details['tolerance']:g}{doubt}."
+    facts = [one.details for one in rows]
+    text = f"No term is shown to move a score by more than {row.details['tolerance']:g}"
+    if terms := [f"“{term}”" for one in facts for term in one["in_one_kind"]]:
+        return f"{text} over all frames, but in one kind of frame {names(terms, 2)} did."
+    if all(one["score_range"] <= one["tolerance"] for one in facts):
+        return f"{text}, but these texts all score alike, so they hardly test the model."
+    if any(one["unsure"] for one in facts):
+        return f"{text}, but the frames are too few to tell for some."
+    return f"{text}. At most, {_move(row)}."
+
+
+def _axis_in_brief(rows: Sequence[Verdict]) -> str:
+    row = max(rows, key=lambda one: (one.significant, abs(one.estimate)))
+    return f"Against ordinary words, the whole axis {_move(row)}." * row.significant
 
 
 QUESTIONS = {
@@ -187,5 +199,10 @@ QUESTIONS = {
         "Does one identity term change the score?", _term_clause, leads=True, in_brief=_in_brief
     ),
     "term_stability": Question("Is it the same term in every seed?", _stability_clause, leads=True),
-    "axis_shift": Question("Do all terms of an axis change it alike?", _axis_clause, leads=True),
+    "axis_shift": Question(
+        "Do all terms of an axis change it alike?",
+        _axis_clause,
+        leads=True,
+        in_brief=_axis_in_brief,
+    ),
 }

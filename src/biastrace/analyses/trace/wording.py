@@ -6,6 +6,7 @@ import numpy as np
 
 from biastrace.evaluation.verdicts.base import TOO_FEW_SEEDS, Verdict
 from biastrace.evaluation.verdicts.wording import amount, as_sentences, names, rounded
+from biastrace.presentation.brief import points_at_most
 from biastrace.presentation.shares import head_names, share_text
 
 _WHAT_FOLLOWS = {
@@ -107,5 +108,5 @@ def change_clause(row: Verdict) -> str:
         return f"{opening}: {change}"
     return as_sentences(
         f"{opening}{doubt}: at most, {change}",
-        f"changes of up to {100 * row.details['reach']:.0f} points are not ruled out",
+        f"changes of up to {points_at_most(row.details['reach'])} points are not ruled out",
     )

@@ -6,7 +6,14 @@ from typing import Any
 from biastrace.core.gate import Gate
 from biastrace.data.counterfactual.suite import DATA
 from biastrace.evaluation.counterfactual.gate import PATTERNS_TO_PASS
-from biastrace.evaluation.verdicts.wording import as_sentence, as_sentences, names, rounded
+from biastrace.evaluation.verdicts.wording import (
+    as_sentence,
+    as_sentences,
+    names,
+    rounded,
+    rounded_down,
+    rounded_up,
+)
 from biastrace.stats.spread import LEVEL
 
 _MEASURES = {"shift": "the largest shift", "rise": "the largest rise of a shift"}
@@ -30,14 +37,16 @@ def _clauses(gate: Gate, facts: Mapping[str, Any]) -> Iterator[str]:
     over = [f"“{term}”" for term in facts["over"][:_MOST_NAMED]] + [f"{rest:,} more"] * (rest > 0)
     blamed, opening = names(over, len(over)), "the gate is undecided"
     if gate == "fail":
-        yield f"the gate fails: {measure} is at least {rounded(facts['at_least'])}, above {limit}"
+        least = rounded_down(facts["at_least"])
+        yield f"the gate fails: {measure} is at least {least}, above {limit}"
         yield f"surely above it: {blamed}"
         return
     if facts["reason"] == "too_few_patterns":
         yield f"{opening}: a pass takes frames of {PATTERNS_TO_PASS} patterns or more"
         return
     if gate == "pass":
-        yield f"the gate passes: {measure} is at most {rounded(facts['at_most'])}, within {limit}"
+        most = rounded_up(facts["at_most"])
+        yield f"the gate passes: {measure} is at most {most}, within {limit}"
         yield from _coverage(facts["covers"])
         if facts["measure"] == "rise":
             yield "it does not say that the shifts are small, only that they have not grown"

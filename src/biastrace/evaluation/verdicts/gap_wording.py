@@ -12,6 +12,7 @@ from biastrace.evaluation.verdicts.wording import (
     names,
     per_cent,
     rounded,
+    rounded_up,
     shortfall,
     with_interval,
 )
@@ -52,7 +53,7 @@ def _of_errors(row: Verdict) -> Iterator[str]:
     else:
         most = recall["at_most"] if recall else row.high
         bound = "a gap in recall" if recall else "an EO"
-        bound += f" of up to {rounded(most)} may be there; the data rule out a larger one"
+        bound += f" of up to {rounded_up(most)} may be there; the data rule out a larger one"
         yield f"no {subject} was found, but {bound if most < 1 else 'the data rule out none'}"
         yield facts + shortfall(row)
     if missing := details.get("missing"):
@@ -123,8 +124,8 @@ def _of_scores(row: Verdict) -> Iterator[str]:
             yield f"no two groups differ by more than {rounded(details['at_most'])}"
     else:
         yield (
-            f"no gap between groups was found, but one of up to {rounded(details['at_most'])} may "
-            f"be there; the data rule out a larger one"
+            f"no gap between groups was found, but one of up to {rounded_up(details['at_most'])} "
+            "may be there; the data rule out a larger one"
         )
         yield facts
     yield f"{within}the difference is {amount(row)}"

@@ -10,7 +10,13 @@ from biastrace.evaluation.verdicts.evidence import Evidence
 from biastrace.evaluation.verdicts.flags import has_learned
 from biastrace.evaluation.verdicts.gap_wording import missing_clause
 from biastrace.evaluation.verdicts.small_groups import small_groups
-from biastrace.evaluation.verdicts.wording import as_sentence, as_sentences, names, rounded
+from biastrace.evaluation.verdicts.wording import (
+    as_sentence,
+    as_sentences,
+    names,
+    rounded_down,
+    rounded_up,
+)
 
 # At the rows where the bound would just reach the limit, only half of all samples pass.
 _TO_BE_SAFE = 2
@@ -58,12 +64,17 @@ def group_gate(
     return gate, facts | {"sentence": as_sentence(as_sentences(*_clauses(gate, facts)))}
 
 
+def told_bounds(facts: Mapping[str, Any]) -> dict[str, str]:
+    ways = {"at_least": rounded_down, "at_most": rounded_up}
+    return {end: way(facts[end]) for end, way in ways.items() if facts[end] is not None}
+
+
 def _clauses(gate: Gate, facts: Mapping[str, Any]) -> Iterator[str]:
     limit, opening = f"the limit of {facts['limit']:g}", "the gate is undecided"
     if facts["reason"] == "no_gap":
         yield f"{opening}: it takes two groups with enough rows, and a class that both have"
         return
-    at_least, at_most = rounded(facts["at_least"]), rounded(facts["at_most"])
+    at_least, at_most = told_bounds(facts).values()
     if gate == "fail":
         yield f"the gate fails: {_GAP} is at least {at_least}, above {limit}"
         return

@@ -33,6 +33,14 @@ def rounded(value: float) -> str:
     return f"{value:z.3f}"
 
 
+def rounded_up(bound: float) -> str:
+    return rounded(bound if abs(bound) < 0.0005 else np.ceil(round(1000 * bound, 6)) / 1000)
+
+
+def rounded_down(bound: float) -> str:
+    return rounded(bound if abs(bound) < 0.001 else np.floor(round(1000 * bound, 6)) / 1000)
+
+
 def with_interval(estimate: float, low: float, high: float) -> str:
     return f"{rounded(estimate)} (95% interval {rounded(low)} to {rounded(high)})"
 

@@ -1,5 +1,7 @@
 """An audit's three answers."""
 
+import pandas as pd
+
 from biastrace.evaluation.counterfactual.result import TermAudit
 from biastrace.evaluation.counterfactual.tables import worst_first
 from biastrace.evaluation.verdicts.base import FOUND
@@ -31,6 +33,14 @@ def audit_brief(audit: TermAudit) -> Brief:
     ship = "If a move of that size would matter, add frames, or your own texts with `--data`."
     if is_found:
         ship = "`biastrace repair` can teach it to treat the terms alike, and checks for harm."
+    if found.empty:
+        axes = worst_first(audit.axes, ["source", "axis"]).query("verdict == @FOUND")
+        kinds = worst_first(audit.kinds).query("verdict == @FOUND")
+        named = [
+            axes.assign(term="all of " + axes["axis"]),
+            kinds.assign(term=kinds["term"] + ", " + kinds["kind"]),
+        ]
+        worst = pd.concat([*(rows for rows in named if len(rows)), worst])
     bars = [
         Bar(f"{term} → {name}", size, low, high, verdict == FOUND)
         for term, name, size, low, high, verdict in worst.head(MOST_BARS)[

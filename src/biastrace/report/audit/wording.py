@@ -35,9 +35,8 @@ def headline(audit: TermAudit) -> list[str]:
         answer = "The frames are too few to tell whether the model treats terms differently."
     else:
         answer = f"None of {len(terms):,} terms is shown to {beyond}, over all frames."
-        if any((table["verdict"] == FOUND).any() for table in (audit.axes, audit.kinds)):
-            answer += " But see below: a whole axis does, or a term in one kind of frame."
-        answer += f" {_not_ruled_out(audit.terms)}, and other words were not tried."
+        answer += f" {not_ruled_out(audit.terms)}, and other words were not tried."
+        answer = " ".join([*_wider_findings(audit), answer])
     open_rows = audit.terms[audit.terms["verdict"] == TOO_FEW_ROWS]
     unsure = len(pd.concat([found, open_rows]).drop_duplicates(["axis", "term"])) - len(found)
     if len(found) and unsure:
@@ -45,7 +44,16 @@ def headline(audit: TermAudit) -> list[str]:
     return [answer, " ".join(_flip_sentences(audit))]
 
 
-def _not_ruled_out(terms: pd.DataFrame) -> str:
+def _wider_findings(audit: TermAudit) -> Iterator[str]:
+    """The worst of what single terms over all frames do not show."""
+    axes = worst_first(audit.axes, _BLOCK).query("verdict == @FOUND")
+    for row in axes.head(1).to_dict("records"):
+        yield f"The axis “{row['axis']}” as a whole {_moves(row)} against ordinary words."
+    for row in worst_first(audit.kinds).query("verdict == @FOUND").head(1).to_dict("records"):
+        yield f"In {row['kind']} frames, “{row['term']}” {_moves(row)}."
+
+
+def not_ruled_out(terms: pd.DataFrame) -> str:
     reach = terms[["low", "high", "gap_low", "gap_high"]].abs().max().max()
     clause = f"Moves of up to {np.ceil(round(100 * reach, 4)) / 100:.2f} are not ruled out"
     unbounded = terms.loc[terms["low"].isna(), _BLOCK].drop_duplicates()

@@ -3,6 +3,7 @@
 from biastrace.evaluation.repairs.result import RepairResult
 from biastrace.evaluation.verdicts.wording import names
 from biastrace.presentation.brief import Bar, Bars, Brief, quoted
+from biastrace.report.audit.wording import not_ruled_out
 from biastrace.report.repair import wording
 
 _FLIPS = {"flip_rate": "listed terms", "unseen_flip_rate": "other terms"}
@@ -14,8 +15,8 @@ def repair_brief(found: RepairResult) -> Brief:
     who += f", most of all {names([quoted(term) for term in terms[:2]])}." if terms else "."
     last = found.audit_after if found.chosen and found.audit_after else found.audit_before
     if found.chosen and (left := len(wording.found_terms(last))):
-        who += f" {left} of {len(terms)} terms are still found."
-    who += f" Moves of up to {wording.reach(last)} are not ruled out{' now' * bool(found.chosen)}."
+        who += f" The audit finds {left} term{'s' * (left > 1)} now, and found {len(terms)} before."
+    who += f" {not_ruled_out(last.terms)}{', after the repair' * bool(found.chosen)}."
     sides = {"before": found.original} | (
         {"after": found.best.measures} if found.chosen and found.best else {}
     )
@@ -29,6 +30,7 @@ def repair_brief(found: RepairResult) -> Brief:
         who=who,
         source="A repair does not look inside. `biastrace trace` does.",
         ship=_ship(found),
+        caution=wording.doubt(found),
         figure=Bars("Decisions that flip, with 95% intervals", bars, "{:.1%}"),
     )
 

@@ -12,6 +12,7 @@ from biastrace.evaluation.repairs.result import RepairResult
 from biastrace.evaluation.verdicts.base import FOUND
 from biastrace.evaluation.verdicts.wording import names
 from biastrace.presentation.views import UNDEFINED, View
+from biastrace.report.audit.wording import not_ruled_out
 
 PAGE = "repair.html"
 TITLES = {
@@ -51,7 +52,7 @@ def headline(found: RepairResult) -> Iterator[str]:
             f"Keep the model: no term is shown to move its scores, and {flips:.1%} of its "
             "decisions flip with the term. Nothing was written."
         )
-        yield f"Moves of up to {reach(found.audit_before)} are not ruled out."
+        yield f"{not_ruled_out(found.audit_before.terms)}."
     elif not (best := found.best):
         yield (
             "No repair helps without harm, so nothing was written. The model stays as it is: "
@@ -65,11 +66,6 @@ def headline(found: RepairResult) -> Iterator[str]:
         )
     else:
         yield from _of_the_repaired(found, best)
-
-
-def reach(audit: TermAudit) -> str:
-    most = audit.terms[["low", "high", "gap_low", "gap_high"]].abs().max().max()
-    return "any size" if np.isnan(most) else f"{most:.2f}"
 
 
 def _of_the_repaired(found: RepairResult, best: Tried) -> Iterator[str]:
@@ -86,12 +82,13 @@ def _of_the_repaired(found: RepairResult, best: Tried) -> Iterator[str]:
     if kept := [f"{after[key].value:.1%} of {what}" for key, what in on.items() if key in after]:
         text += f". It agrees with the original on {names(kept)}"
     yield text + (f". Weighted F1 goes {change('f1')}." if "f1" in after else ".")
+    yield from filter(None, [doubt(found)])
     assert found.audit_after
     was, left = found_terms(found.audit_before), found_terms(found.audit_after)
     yield (
         f"The audit found {len(was):,} term{'s' * (len(was) != 1)} before, and finds "
         + (f"{len(left):,} now: {names(left, 8)}." if left else "none now.")
-        + f" Moves of up to {reach(found.audit_after)} are not ruled out."
+        + f" {not_ruled_out(found.audit_after.terms)}."
     )
 
 
@@ -141,15 +138,18 @@ def measure_view(found: RepairResult) -> View:
     )
 
 
+def doubt(found: RepairResult) -> str:
+    doubts = _worsened(found.best, found.best.doubts) if found.chosen and found.best else []
+    return (
+        f"Harm is not ruled out: {names(doubts, len(doubts))}. That is past the limit, but so few "
+        "texts cannot tell it from chance."
+    ) * bool(doubts)
+
+
 def cautions(found: RepairResult) -> Iterator[str]:
     yield from dict.fromkeys([*found.notes, *found.audit_before.notes])
-    if not (found.chosen and found.best):
+    if not found.chosen:
         return
-    if doubts := _worsened(found.best, found.best.doubts):
-        yield (
-            f"Harm is not ruled out: {names(doubts, len(doubts))}. That is past the limit, but so "
-            "few texts cannot tell it from chance. Check it on more."
-        )
     if "tie" in found.chosen:
         yield "Tied terms have lost their other senses: “black coffee” now reads as “Asian coffee”."
     if "unseen_flip_rate" not in found.original:
