@@ -65,10 +65,11 @@ def bundling():
     defaults = workflow.resource_settings.default_resources or {}
     if not any(map(slurm.are_of_a_cluster, [defaults, *BOOKED.values()])):
         return "none"
-    return "training" if "training_only" in sys.argv else "all"
+    targets = workflow.dag_settings.targets if workflow.dag_settings else ()
+    return "training" if "training_only" in targets else "all"
 
 
-# What the profile and the command line set for each rule.
+# What the profile and the command line set for each rule. Snakemake has no public way to tell.
 BOOKED = {}
 for rule_name, booked in workflow.resource_settings.overwrite_resources.items():
     BOOKED[rule_name] = {name: getattr(value, "raw", value) for name, value in booked.items()}

@@ -163,7 +163,7 @@ def test_windows_1252_is_read(tmp_path, rows, dialect):
 @given(tables("привет ", "сестра "), dialects(encoding="cp1251"))
 def test_another_code_page_is_refused(tmp_path, rows, dialect):
     rows = [{**row, "text": 3 * row["text"]} for row in rows]
-    with pytest.raises(UserError, match=r"not UTF-8.*set `encoding`"):
+    with pytest.raises(UserError, match=r"not look like UTF-8.*set `encoding`"):
         read(save(tmp_path, delimited(rows, dialect), dialect.wrapping))
 
 

@@ -29,7 +29,7 @@ def study(tmp_path, tiny_bert):
         ({"train": {"epoch": 1}}, ["study.yaml", "'epoch'", "'epochs'"]),
         ({"data": {**DATA, "label": "ocupation"}}, ["bios.csv", "'ocupation'", "'occupation'"]),
         ({"data": {**DATA, "path": "absent.csv"}}, ["data.path", "absent.csv"]),
-        ({"models": {"a": "nobody/no-such-model"}}, ["nobody/no-such-model", "its name"]),
+        ({"models": {"a": "nobody/no-such-model"}}, ["nobody/no-such-model", "HF_HUB_OFFLINE"]),
         (
             {"data": {**DATA, "path": "no-men.csv"}, "variants": ["balanced"]},
             ["'nurse'", "'male'", "original"],

@@ -25,7 +25,7 @@ from release.archive import RESULTS, unpack
 from release.corrections import comparable
 
 SUMMARIES = {"metrics", "compare", "records", "table", "verdicts", "figures", "report"}
-SINCE_THE_RELEASE = ("cross_fit/", "summarise/head_map/", "summarise/ablation/")
+SINCE_THE_RELEASE = ("cross_fit/", "summarise/head_map/", "summarise/ablation/", "mentions/")
 RUN = "tiny/imbalanced/ear/seed0"
 FOLDER = RESULTS / "runs" / RUN
 
@@ -49,7 +49,7 @@ def study(old):
 
 
 def beyond_the_upgrade(names):
-    """Without the summaries, which any new version makes again, and what 0.1 did not have."""
+    """Without the summaries, which any new version makes again, and what is new since 0.1."""
     return {
         name
         for name in names

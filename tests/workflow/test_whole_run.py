@@ -414,11 +414,16 @@ def test_another_workflow_can_load_ours_as_a_module(project, tmp_path):
         theirs.snakemake("bias_training_only", "--snakefile", "prefixed.smk")
 
 
-def test_the_rules_use_nothing_of_snakemakes_insides():
+def test_the_rules_use_of_snakemakes_insides_only_what_it_was_asked_for():
+    """Those settings decide how steps share jobs, and never whether a result is valid."""
     text = "".join(
         file.read_text() for file in [REPOSITORY / "Snakefile", *REPOSITORY.glob("rules/*")]
     )
-    assert set(re.findall(r"(?<![\w.])workflow\.(\w+)", text)) == {"configfiles"}
+    assert set(re.findall(r"(?<![\w.])workflow\.(\w+)", text)) == {
+        "configfiles",
+        "resource_settings",
+        "dag_settings",
+    }
     assert set(re.findall(r"(?:from|import) (snakemake\S*)", text)) == {"snakemake.utils"}
     assert "sys.argv" not in text
 

@@ -18,7 +18,9 @@ from biastrace.presentation.glyphs import make_legible
 from biastrace.presentation.questions import outcome_name
 
 # Only our own commands and keys, so that users' backticks stay as they are.
-_CODE = re.compile(r"`(biastrace [^`]+|--[a-z-]+|[a-z][a-z\d_.]*(?:: \[[a-z, ]+\])?|\{kind: \w+\})`")
+_CODE = re.compile(
+    r"`(biastrace [^`]+|--[a-z-]+|[a-z][a-z\d_.]*(?:: \[[a-z, ]+\])?|\{kind: \w+\})`"
+)
 
 _TEMPLATES = Environment(
     loader=FileSystemLoader([Path(__file__).with_name("templates"), *analyses.__path__]),
