@@ -101,9 +101,11 @@ class Cluster:
     def task_of(self, job):
         """The one process that `proctrack/cgroup` sends SIGTERM to."""
         first = int((self.state / "init.pid").read_text().split()[0])
-        steps = psutil.Process(first).children(recursive=True)
-        step = next(one for one in steps if f"[{job}.0]" in " ".join(one.cmdline()))
-        return step.children()[0]
+        for process in psutil.Process(first).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if f"[{job}.0]" in " ".join(process.cmdline()):
+                    return process.children()[0]
+        raise LookupError(f"Job {job} has no step.")
 
     def jobs(self):
         lines = self.call("run", "scontrol", "--oneliner", "show", "job").splitlines()
