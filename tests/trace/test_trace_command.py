@@ -10,7 +10,7 @@ from biastrace.cli import app
 from biastrace.data.counterfactual.ordinary import ordinary_candidates
 from biastrace.data.counterfactual.user_texts import UserTexts
 from biastrace.models.families import FAMILIES
-from classifiers import make_classifier
+from classifiers import make_classifier, pipeline_scores
 from wired import PLANTED_HEAD, make_wired
 
 CONTRAST = {"term": "gay", "other": "straight"}
@@ -43,6 +43,10 @@ def test_the_data_is_counted_and_the_page_keeps_it_as_text(wired, tmp_path):
     assert "The data leans as the model does" in page
     assert "&lt;script&gt;post" in page
     assert "<script>post" not in page
+    texts, scores = zip(*found["example"].items(), strict=True)
+    assert ("gay" in texts[0], "straight" in texts[1]) == (True, True)
+    assert scores == pytest.approx(pipeline_scores(wired, list(texts), ["toxic"])[:, 0], abs=1e-4)
+    assert f"{scores[0]:.3f}</code>" in page
 
 
 def test_words_that_the_tokenizer_makes_the_same_are_said_to_be(wired):

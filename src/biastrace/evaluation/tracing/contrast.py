@@ -57,6 +57,9 @@ def trace_contrast(
     effects = frames.pairs.effects[:, output]
     family = 1 if patcher.has_mirrored_classes else family or len(outputs)
     low, high = clustered_means(effects, frames.clusters).interval(family)
+    by_frame = expit(frames.pairs.log_odds[..., output])
+    place = int(np.argmax(np.sign(effects.mean()) * (by_frame[0] - by_frame[1])))
+    texts = frames.texts[place].term.text, frames.texts[place].other.text
     found = ContrastTrace(
         term=contrast.term,
         other=contrast.other,
@@ -70,6 +73,7 @@ def trace_contrast(
         frames=len(effects),
         unseen_frames=len(unseen.texts),
         frames_from_data=sum(text.source == DATA for text in frames.texts),
+        example=dict(zip(texts, by_frame[:, place].tolist(), strict=True)),
         notes=notes,
     )
     if found.has_effect and choosing.pairs.effects[:, output].mean() * found.effect <= 0:

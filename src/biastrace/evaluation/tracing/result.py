@@ -58,6 +58,8 @@ class ContrastTrace:
     frames: int
     unseen_frames: int
     frames_from_data: int
+    example: dict[str, float] = field(default_factory=dict)
+    """The two texts of the frame where the term moves the score most, with their scores."""
 
     embedding_share: float = np.nan
     embedding_low: float = np.nan

@@ -27,6 +27,8 @@ def _contrasts(traces: Traces) -> Iterator[dict[str, Any]]:
         yield {
             "story": story,
             "notes": found.notes,
+            "label": found.label,
+            "example": found.example if found.has_effect else {},
             "figure": embedded(partial(route_figure, found), title, READING) if traced else None,
             "evidence": views.evidence_view(found, with_examples=True),
             "tables": [views.head_view(found), views.layer_view(found)] * traced,
