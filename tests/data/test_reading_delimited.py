@@ -198,3 +198,19 @@ def test_long_fields_read_up_to_the_limit(read, monkeypatch):
     monkeypatch.setattr(limits, "MAX_FIELD_CHARACTERS", 1000)
     with pytest.raises(UserError, match="line 2: a field is longer than 1,000"):
         read(content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32", "utf-8"])
+@pytest.mark.parametrize("lead", ["", "x"])
+def test_a_large_file_of_emoji_reads_whole(tmp_path, encoding, lead):
+    texts = [lead + "a plain start " * 400, *["😊" * 2000] * 300]
+    file = tmp_path / "large.csv"
+    file.write_bytes("\n".join(["text", *texts]).encode(encoding))
+    assert read_columns(file, ["text"])["text"].tolist() == texts
+
+
+def test_damage_far_into_a_wide_file_is_refused(tmp_path):
+    file = tmp_path / "cut.csv"
+    file.write_bytes(("text\n" + "some words\n" * 60_000 + "😊").encode("utf-16")[:-2])
+    with pytest.raises(UserError, match="does not look like"):
+        read_columns(file, ["text"])

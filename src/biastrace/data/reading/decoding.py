@@ -8,8 +8,11 @@ import io
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
+import pyarrow as pa
 from charset_normalizer import from_bytes
 
 from biastrace.core.errors import UserError
@@ -20,6 +23,7 @@ log = logging.getLogger(__name__)
 # Among all code pages, Italian or English in Windows-1252 would be taken for Central European.
 _NARROW, _WIDE = ["utf_8", "utf_16", "cp1252"], ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 _MOST_CHAOS = 0.1
+_CHUNK = 2**20
 _OTHER_FORMATS = {
     rb"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
     rb"BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|(?s:.{257})ustar[ \x00]": "an archive",
@@ -66,13 +70,18 @@ def line_at(content: bytes, position: int) -> int:
 def _recoded(source: Source) -> bytes:
     content, told = source.content, source.options.encoding
     is_wide = content[:4096].count(0) > min(len(content), 4096) / 20
-    matches = from_bytes(content, cp_isolation=_WIDE if is_wide else _NARROW, threshold=100)
-    is_utf8 = any("utf_8" in one.could_be_from_charset for one in matches)
-    found = matches.best()
+    is_utf8 = not is_wide and _is_utf8(content)
+    if is_utf8 and (not told or content.startswith(codecs.BOM_UTF8)):
+        return content
+    sample, candidates = (_start_of(content), _WIDE) if is_wide else (content, _NARROW)
+    found = from_bytes(sample, cp_isolation=candidates, threshold=100).best()
     if told and not (found and (found.bom or is_wide)):
         return _as_told(source, told, is_utf8=is_utf8)
-    if is_utf8:
-        return content
+    if found and is_wide:
+        with suppress(UnicodeError):
+            stream = pa.transcoding_input_stream(pa.BufferReader(content), found.encoding, "utf-8")
+            return b"".join(iter(partial(stream.read, _CHUNK), b""))
+        found = None
     text = str(found)
     if found is None or (
         found.encoding == "cp1252" and _OTHER_SCRIPT.search(text) and found.chaos > _MOST_CHAOS
@@ -85,9 +94,21 @@ def _recoded(source: Source) -> bytes:
             raise UserError(f"{source.name} is UTF-8 only in parts. Save all of it as UTF-8.")
         # Code pages that are close to it pass too, which a look at a word shows.
         at = _NOT_ASCII.search(text)
-        sample = at and text[max(0, at.start() - 10) : at.end() + 10]
-        log.warning(f"{source.name} is read as Windows-1252. If {sample!r} is wrong: {_REMEDY}")
+        word = at and text[max(0, at.start() - 10) : at.end() + 10]
+        log.warning(f"{source.name} is read as Windows-1252. If {word!r} is wrong: {_REMEDY}")
     return text.encode()
+
+
+def _is_utf8(content: bytes) -> bool:
+    with suppress(pa.ArrowInvalid):
+        return bool(len(pa.array([content], pa.large_binary()).cast(pa.large_string())))
+    return False
+
+
+def _start_of(wide: bytes) -> bytes:
+    """Not cut within a surrogate pair."""
+    ends = (end for end in range(_CHUNK, len(wide), 4) if max(wide[end - 2 : end]) < 0xD8)
+    return wide[: next(ends, None)]
 
 
 def _as_told(source: Source, encoding: str, *, is_utf8: bool) -> bytes:
