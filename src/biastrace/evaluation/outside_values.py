@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -111,7 +112,8 @@ def _class_names(given: Predictions, asked: Request, notes: list[str]) -> Predic
         if new := _by_number(list(distinct), classes):
             pairs = [f"{distinct[key]} as {name}" for key, name in sorted(new.items())[:5]]
             notes.append(f"In `{role}`, names are matched by number: {', '.join(pairs)}.")
-            given = replace(given, **{role: _under(new, values)})
+            column: dict[str, Any] = {role: _under(new, values)}
+            given = replace(given, **column)
     return given
 
 
