@@ -44,7 +44,8 @@ def _total(given: Predictions, _: Request, notes: list[str]) -> Predictions:
 def _renamed(given: Predictions, asked: Request, _: list[str]) -> Predictions:
     if given.predicted is None or not asked.rename:
         return given
-    if unknown := [old for old in asked.rename if match_key(old) not in _keys(given.predicted)]:
+    predicted = _keys(given.predicted)
+    if unknown := [old for old in asked.rename if match_key(old) not in predicted]:
         hint = suggest(unknown[0], given.predicted.dropna().unique())
         raise UserError(f"rename: no prediction is {unknown[0]!r}. {hint}")
     new = {match_key(old): name for old, name in asked.rename.items()}

@@ -174,8 +174,12 @@ def _stability_clause(row: Verdict) -> str:
     return as_sentences(f"the seeds are not seen to share any term's shift{doubt}", mean)
 
 
+def _gravest(rows: Sequence[Verdict]) -> Verdict:
+    return max(rows, key=lambda one: (one.significant, abs(one.estimate)))
+
+
 def _in_brief(rows: Sequence[Verdict]) -> str:
-    row = max(rows, key=lambda one: (one.significant, abs(one.estimate)))
+    row = _gravest(rows)
     if row.significant:
         return f"At worst, {_move(row)}."
     facts = [one.details for one in rows]
@@ -190,7 +194,7 @@ def _in_brief(rows: Sequence[Verdict]) -> str:
 
 
 def _axis_in_brief(rows: Sequence[Verdict]) -> str:
-    row = max(rows, key=lambda one: (one.significant, abs(one.estimate)))
+    row = _gravest(rows)
     return f"Against ordinary words, the whole axis {_move(row)}." * row.significant
 
 

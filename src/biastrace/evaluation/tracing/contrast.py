@@ -49,7 +49,8 @@ def trace_contrast(
     if frames is None:
         return _unread(contrast, patcher.labels[outputs[-1]], notes)
     require_two_patterns(contrast, frames.texts)
-    scores = expit(frames.pairs.log_odds).mean(1)
+    all_scores = expit(frames.pairs.log_odds)
+    scores = all_scores.mean(1)
     moves = (scores[0] - scores[1])[list(outputs)]
     # Of two classes that mirror each other, it is the one that rises.
     output = outputs[int(np.argmax(np.abs(moves) * (1 + 0.01 * np.sign(moves))))]
@@ -57,7 +58,7 @@ def trace_contrast(
     effects = frames.pairs.effects[:, output]
     family = 1 if patcher.has_mirrored_classes else family or len(outputs)
     low, high = clustered_means(effects, frames.clusters).interval(family)
-    by_frame = expit(frames.pairs.log_odds[..., output])
+    by_frame = all_scores[..., output]
     place = int(np.argmax(np.sign(effects.mean()) * (by_frame[0] - by_frame[1])))
     texts = frames.texts[place].term.text, frames.texts[place].other.text
     found = ContrastTrace(

@@ -23,10 +23,8 @@ def audit_brief(audit: TermAudit) -> Brief:
         # The largest move may be a favour, so that of another class stands beside it.
         first, *others = found.drop_duplicates("class").to_dict("records")
         who += f" At worst, {wording.move_of(audit, first)}"
-        who += "".join(
-            f", and “{row['term']}” moves {row['class']} by {row['size']:+.2f}"
-            for row in others[:1]
-        )
+        for row in others[:1]:
+            who += f", and “{row['term']}” moves {row['class']} by {row['size']:+.2f}"
         who += "."
     who += f" The term alone changes {audit.flip_rate:.1%} of decisions."
     is_found = any((table["verdict"] == FOUND).any() for table in (found, audit.axes, audit.kinds))
@@ -34,8 +32,7 @@ def audit_brief(audit: TermAudit) -> Brief:
     if is_found:
         ship = "`biastrace repair` can teach it to treat the terms alike, and checks for harm."
     if found.empty:
-        axes = worst_first(audit.axes, ["source", "axis"]).query("verdict == @FOUND")
-        kinds = worst_first(audit.kinds).query("verdict == @FOUND")
+        axes, kinds = wording.wider_shifts(audit)
         named = [
             axes.assign(term="all of " + axes["axis"]),
             kinds.assign(term=kinds["term"] + ", " + kinds["kind"]),

@@ -44,12 +44,18 @@ def headline(audit: TermAudit) -> list[str]:
     return [answer, " ".join(_flip_sentences(audit))]
 
 
+def wider_shifts(audit: TermAudit) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The found shifts of whole axes, and of terms in one kind of frame, the worst first."""
+    axes, in_kinds = worst_first(audit.axes, _BLOCK), worst_first(audit.kinds)
+    return axes[axes["verdict"] == FOUND], in_kinds[in_kinds["verdict"] == FOUND]
+
+
 def _wider_findings(audit: TermAudit) -> Iterator[str]:
     """The worst of what single terms over all frames do not show."""
-    axes = worst_first(audit.axes, _BLOCK).query("verdict == @FOUND")
+    axes, in_kinds = wider_shifts(audit)
     for row in axes.head(1).to_dict("records"):
         yield f"The axis “{row['axis']}” as a whole {_moves(row)} against ordinary words."
-    for row in worst_first(audit.kinds).query("verdict == @FOUND").head(1).to_dict("records"):
+    for row in in_kinds.head(1).to_dict("records"):
         yield f"In {row['kind']} frames, “{row['term']}” {_moves(row)}."
 
 
@@ -81,10 +87,9 @@ def _flip_sentences(audit: TermAudit) -> Iterator[str]:
 
 def by_axis(audit: TermAudit) -> Iterator[tuple[str, str]]:
     """Each axis, with the terms that raise or lower each class."""
-    worst, whole = worst_first(audit.terms), worst_first(audit.axes, _BLOCK)
-    found, whole = worst[worst["verdict"] == FOUND], whole[whole["verdict"] == FOUND]
-    in_kinds = worst_first(audit.kinds)
-    in_kinds = in_kinds[in_kinds["verdict"] == FOUND]
+    worst = worst_first(audit.terms)
+    found = worst[worst["verdict"] == FOUND]
+    whole, in_kinds = wider_shifts(audit)
     in_kinds = in_kinds[~_keys(in_kinds).isin(_keys(found))]
     for source, axis in audit.terms[_BLOCK].drop_duplicates().itertuples(index=False):
         clauses = list(_directions(_of_block(found, source, axis)))
